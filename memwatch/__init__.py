@@ -1,0 +1,49 @@
+"""Memory-leak verdicts for TensorFlow and Keras.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from memwatch.errors import MemwatchError
+    from memwatch.monitor.memory_monitor import MemoryMonitor
+    from memwatch.result import Result, Run
+    from memwatch.result.storage import load_run, save_run
+    from memwatch.suite.scenario import ExpectedLeak, scenario
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ExpectedLeak",
+    "MemoryMonitor",
+    "MemwatchError",
+    "Result",
+    "Run",
+    "load_run",
+    "save_run",
+    "scenario",
+]
+
+# Loaded on first use, so that importing memwatch costs nothing.
+_HOMES = {
+    "ExpectedLeak": "suite.scenario",
+    "MemoryMonitor": "monitor.memory_monitor",
+    "MemwatchError": "errors",
+    "Result": "result",
+    "Run": "result",
+    "load_run": "result.storage",
+    "save_run": "result.storage",
+    "scenario": "suite.scenario",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'memwatch' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"memwatch.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

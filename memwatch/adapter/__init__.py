@@ -1,0 +1,1 @@
+"""Everything that memwatch knows of TensorFlow. Each private name has a fallback."""

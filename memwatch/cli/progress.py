@@ -1,0 +1,75 @@
+"""Live progress on a terminal, and a plain line for each scenario in a pipe."""
+
+import threading
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
+from rich.table import Column
+from rich.text import Text
+
+from memwatch.monitor.observer import Observer
+from memwatch.reports import terminal, wording
+from memwatch.reports.text import one_line, printable
+from memwatch.result import Result, Sample
+from memwatch.units import counted, format_size
+
+
+class ProgressView(Observer):
+    def __init__(self, console: Console, *, verbose: bool) -> None:
+        self._console, self._verbose = console, verbose
+        self._lock = threading.Lock()
+        self._tasks: dict[str, TaskID] = {}
+        self._total = self._finished = 0
+        self._progress = Progress(
+            SpinnerColumn("line"),
+            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            BarColumn(bar_width=16),
+            TextColumn("{task.fields[status]}", style="dim", markup=False),
+            console=console,
+            transient=True,
+            refresh_per_second=6,
+        )
+        self._importing: TaskID | None = self._progress.add_task(
+            "importing TensorFlow", total=None, status=""
+        )
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._progress.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._console.is_terminal:
+            self._progress.stop()
+
+    def planned(self, names: list[str]) -> None:
+        self._total = len(names)
+
+    def started(self, name: str) -> None:
+        with self._lock:
+            if self._importing is not None:
+                self._progress.remove_task(self._importing)
+                self._importing = None
+            self._tasks[name] = self._progress.add_task(one_line(name, 32), status="setting up")
+
+    def progressed(self, name: str, iterations: int, share: float, latest: Sample) -> None:
+        status = f"{counted(iterations, 'iteration')}, RSS {format_size(latest.rss)}"
+        self._progress.update(self._tasks[name], completed=min(99, 100 * share), status=status)
+
+    def busy_with(self, name: str, activity: str) -> None:
+        self._progress.update(self._tasks[name], completed=99, status=activity)
+
+    def printed(self, name: str, text: str) -> None:
+        for line in printable(text).splitlines() if self._verbose else ():
+            self._console.print(Text(f"{one_line(name, 32)}| {line}", "dim"), soft_wrap=True)
+
+    def finished(self, result: Result) -> None:
+        with self._lock:
+            self._progress.remove_task(self._tasks.pop(result.name))
+            self._finished += 1
+            if self._total > 1:
+                parts = [f"[{self._finished}/{self._total}]", one_line(result.name)]
+                line = Text(" ".join(parts) + ": ").append(terminal.verdict_text(result))
+                growth = wording.growth_label(result)
+                self._console.print(line.append(f", {growth} an iteration" if growth else ""))

@@ -1,0 +1,38 @@
+"""What to try for each kind of leak. None of it is measured; remedies are."""
+
+from memwatch.result import Grower, Holder, SignalName
+
+FOR_SIGNAL: dict[SignalName, str] = {
+    "descriptors": "close each one: open it in a `with` block, or once outside the loop",
+    "threads": "let each thread end and join it, or reuse one pool",
+    "children": "wait for each child, or reuse one pool",
+    "child_memory": (
+        "run memwatch on the child's own function; until it is fixed, restart the child now and "
+        "then (`maxtasksperchild`)"
+    ),
+    "mapped": "unmap or close each mapping when it has been used",
+    "device": "look for a native object that keeps tensors, such as a tape, queue or dataset cache",
+}
+FOR_NATIVE = "look for a missing free or close in the native code that this line calls"
+FOR_LOST_REFERENCE = "look for an extension that takes a reference and never drops it"
+FOR_GARBAGE = "switch the collector back on, call gc.collect() now and then, or break the cycles"
+
+
+def for_holder(holder: Holder, grows: list[Grower]) -> str:
+    kinds = " ".join(grower.what for grower in grows)
+    if holder.kind == "functools cache":
+        return "give the cache a maxsize; on a method, it also keeps every `self` alive"
+    if any(word in kinds for word in ("traceback", "frame", "Error", "Exception")):
+        return "keep str(error): an exception holds its frames, and they hold their locals"
+    if holder.path[-1] == "handlers":
+        return "add the handler once, outside the loop"
+    if holder.items_per_iteration is None:
+        return f"let {holder.path[-1]} drop what is old, or keep a running total in its place"
+    bound = {
+        "list": "bound the list with collections.deque(maxlen=N)",
+        "deque": "give the deque a maxlen",
+        "Queue": "give the queue a maxsize, and check that something reads it",
+    }.get(holder.kind, f"evict old items from the {holder.kind}, or write them out")
+    if "EagerTensor" in kinds and " [] " in kinds:
+        return f"keep float(tensor) or a running mean, or {bound}"
+    return bound

@@ -1,0 +1,81 @@
+"""Containers that are filling towards a limit that they state."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from memwatch.explain import containers
+from memwatch.explain.framework import Framework
+from memwatch.explain.heap_tree import HeapTree
+from memwatch.explain.paths import expression, path_to
+from memwatch.explain.user_code import UserCode
+from memwatch.result import Cap
+
+_WALK_SECONDS = 5.0
+_MOST_CAPS = 64
+_HEADER_BYTES = 24  # what the collector and the allocator add to an object, on average
+
+
+class CapWatch:
+    """Made before the first iteration, and asked after the last. It never calls the step."""
+
+    def __init__(self, step: object, code: UserCode, framework: Framework) -> None:
+        self._step, self._code, self._framework = step, code, framework
+        # A short walk: a container that it misses only looks to have filled faster.
+        tree = self._walk(_WALK_SECONDS / 10)
+        self._lengths_before = {
+            id(tree.objects[node]): tree.lengths[id(tree.objects[node])] for node in _capped(tree)
+        }
+
+    def filling(self, iterations: int, live_bytes: Callable[[], int] | None) -> list[Cap]:
+        """With `live_bytes`, each is weighed by emptying it: only for a process that is done."""
+        tree = self._walk(_WALK_SECONDS)
+        found = [
+            (tree.objects[node], cap)
+            for node in _capped(tree)
+            if (cap := self._estimated(tree, node, iterations))
+        ][:_MOST_CAPS]
+        del tree  # it holds every item alive
+        if live_bytes is None:
+            return [cap for _, cap in found]
+        return [_weighed(container, cap, live_bytes) for container, cap in found]
+
+    def _estimated(self, tree: HeapTree, node: int, iterations: int) -> Cap | None:
+        container = tree.objects[node]
+        items, limit = tree.lengths[id(container)], containers.stated_limit(container) or 0
+        added = items - self._lengths_before.get(id(container), 0)
+        if added <= 0 or items >= limit:
+            return None
+        objects, pending = 0, [node]
+        while pending:
+            objects += 1
+            pending += tree.children.get(pending.pop(), [])
+        return Cap(
+            path=expression(path_to(tree, node)),
+            kind=containers.kind_of(container),
+            items=items,
+            limit=limit,
+            items_per_iteration=added / iterations,
+            bytes_per_item=(tree.totals[node] + objects * _HEADER_BYTES) / items,
+            weighed=False,
+        )
+
+    def _walk(self, seconds: float) -> HeapTree:
+        return HeapTree(self._step, self._code, self._framework, seconds, libraries=False)
+
+
+def _capped(tree: HeapTree) -> list[int]:
+    return [
+        node
+        for node, value in enumerate(tree.objects)
+        if id(value) in tree.lengths
+        and not any(type(value) is plain for plain in (dict, list, tuple))
+        and containers.stated_limit(value)
+    ]
+
+
+def _weighed(container: object, cap: Cap, live_bytes: Callable[[], int]) -> Cap:
+    before = live_bytes()
+    containers.empty(container)
+    freed = max(0, before - live_bytes())
+    return replace(cap, bytes_per_item=freed / cap.items, weighed=True)

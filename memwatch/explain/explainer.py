@@ -1,0 +1,224 @@
+"""The explanation of one leak, in stages that each leave a usable diagnosis."""
+
+import gc
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from msgspec.structs import replace as replace_site
+
+from memwatch.explain import advice, leaks, resources
+from memwatch.explain.allocations import Allocation, most_iterations
+from memwatch.explain.leaks import Cause, Held
+from memwatch.explain.line_deltas import line_that_gains
+from memwatch.explain.native_tracing import NativeTracingUnavailable, native_growth
+from memwatch.explain.python_pass import Scene, search_libraries, trace_python
+from memwatch.explain.user_code import Line, site_at
+from memwatch.result import SIGNALS, Diagnosis, Grower, Leak, Result, SignalName, Site
+
+_ENOUGH = 0.8
+_WORTH_A_SEARCH = 0.15
+_HEAP_SIGNALS: tuple[SignalName, ...] = ("heap", "python_heap", "device")
+
+_NO_PYTHON_HOLDER = "no Python object holds it, which points at native code"
+_NO_OWN_HOLDER = "none of your objects holds it, which points at native code"
+_GARBAGE = "nothing: it is garbage in cycles, and the collector is switched off"
+_UNFINISHED = "not found: the heap was too large to search in time"
+
+
+class Explainer:
+    def __init__(
+        self, scene: Scene, result: Result, counters: Mapping[SignalName, Callable[[], float]]
+    ) -> None:
+        """`counters` read each signal quickly; for the heap, its native part alone."""
+        self._scene, self._counters = scene, counters
+        self._rates = {growth.signal: growth.per_iteration for growth in result.growth}
+        self._capped = {cap.path for cap in result.caps}
+        self._onset = _onset(result)
+        self._heap_signal: SignalName = result.signal if result.signal in _HEAP_SIGNALS else "heap"
+        # All that grows is traced, capped containers too; the verdict's rate leaves those out.
+        self._gross = self._rates.get(self._heap_signal, 0.0)
+        self._measured = result.bytes_per_iteration
+        self._other_signals = [s for s in self._rates if s not in _HEAP_SIGNALS]
+        if "threads" in self._other_signals and "mapped" in self._other_signals:
+            self._other_signals.remove("mapped")  # their stacks
+        self._signal = result.signal
+        self._allocations: list[Allocation] = []
+        self._held: list[Held] = []
+        self._tensor_bytes: dict[Line, float] = {}
+        self._other_leaks: list[Leak] = []
+        self._unheld, self._unheld_grows = _NO_OWN_HOLDER, list[Grower]()
+        self._missing: list[str] = []
+
+    def look_at_python(self) -> Diagnosis:
+        """Resources, Python's allocations and their holders."""
+        self._scene.advance(max(2, self._onset), 10.0)
+        self._other_leaks = [self._other_leak(signal) for signal in self._other_signals]
+        if self._gross:
+            findings = trace_python(self._scene, self._gross)
+            self._allocations, self._held = findings.allocations, findings.held
+            self._tensor_bytes = findings.tensor_bytes
+            if not findings.walked_all:
+                self._unheld = _UNFINISHED
+            self._link_by_rate([held for held in self._held if not held.lines])
+            if any(self._is_open(cause) for cause in self._causes()):
+                self._search_libraries(findings.iterations)
+        return self._diagnosis()
+
+    def look_at_native(self) -> Diagnosis:
+        """Whatever Python's allocations left unexplained."""
+        if self._shortfall() > 1 - _ENOUGH:
+            python = self._allocations
+            try:
+                users_own = any(cause.held for cause in self._reported())
+                self._trace_native(python, with_frames=not users_own)
+                if users_own and any(self._is_open(cause) for cause in self._causes()):
+                    self._trace_native(python, with_frames=True)
+            except NativeTracingUnavailable as reason:
+                self._missing.append(f"native allocations were not traced: {reason}")
+        self._place_the_rest()
+        return self._diagnosis()
+
+    def _trace_native(self, python: list[Allocation], *, with_frames: bool) -> None:
+        native = native_growth(self._scene.advance, self._gross, with_frames=with_frames)
+        # Python's larger blocks come from malloc, so memray has counted them too.
+        self._allocations = [entry for entry in python if entry.small_object] + native
+        if self._heap_signal != "device":
+            self._tensor_bytes = {}
+
+    def _search_libraries(self, iterations: int) -> None:
+        held, self._unheld_grows, complete = search_libraries(self._scene, iterations)
+        known = {found.holder.expression for found in self._held}
+        self._held += self._link_by_rate([h for h in held if h.holder.expression not in known])
+        if not complete:
+            self._unheld = _UNFINISHED
+        else:
+            self._unheld = _NO_PYTHON_HOLDER if gc.isenabled() else _GARBAGE
+
+    def _link_by_rate(self, candidates: list[Held]) -> list[Held]:
+        causes, linked = self._causes(), []
+        for held in candidates:
+            if cause := leaks.link_by_rate(held, causes):
+                cause.held, held.lines, held.entry = held, set(cause.lines), cause.entry
+                linked.append(held)
+        return linked
+
+    def _place_the_rest(self) -> None:
+        """Find a line for growth that no tracer saw, or that came on a thread without Python."""
+        lineless = [e for e in self._allocations if not self._scene.code.charge(e.stack)]
+        shortfall = self._shortfall()
+        unseen = shortfall * self._gross if shortfall > 0.5 else 0.0
+        rate = unseen + sum(entry.bytes_per_iteration for entry in lineless)
+        if not self._gross or rate < self._gross / 2:
+            return
+        if line := self._line_that_gains(self._heap_signal, rate):
+            self._allocations = [
+                replace(entry, stack=(line,), functions=()) if entry in lineless else entry
+                for entry in self._allocations
+            ] + ([Allocation(unseen, 0, (line,))] if unseen else [])
+
+    def _other_leak(self, signal: SignalName) -> Leak:
+        rate, inventory = self._rates[signal], resources.INVENTORIES.get(signal)
+        in_bytes = rate if SIGNALS[signal].is_memory else 0.0
+        grows = [Grower("bytes of anonymous mappings", rate)]
+        if inventory:
+            before = inventory()
+            iterations = self._scene.advance(self._most(signal), 1.0)
+            grows = resources.growers(signal, before, iterations)
+        line = self._line_that_gains(signal, rate)
+        sites = [site_at(line, in_bytes)] if line else []
+        return Leak(
+            fingerprint=leaks.fingerprint(signal, None, sites),
+            bytes_per_iteration=in_bytes,
+            share=1.0,
+            sites=sites,
+            grows=grows,
+            advice=advice.FOR_SIGNAL[signal],
+        )
+
+    def _line_that_gains(self, signal: SignalName, rate: float) -> Line | None:
+        if signal not in self._counters:
+            return None
+        scene = self._scene
+        most = self._most(signal)
+        return line_that_gains(rate, self._counters[signal], scene.advance, scene.code, most)
+
+    def _most(self, signal: SignalName) -> int:
+        rate = self._rates[signal]
+        return most_iterations(rate) if SIGNALS[signal].is_memory else max(1, round(20 / rate))
+
+    def _causes(self) -> list[Cause]:
+        tensors = [Allocation(rate, 0, (line,)) for line, rate in self._tensor_bytes.items()]
+        scene = self._scene
+        return leaks.sort_into_causes(
+            self._allocations + tensors, self._held, scene.code, scene.framework
+        )
+
+    def _reported(self) -> list[Cause]:
+        return [
+            cause
+            for cause in self._causes()
+            if leaks.worth_reporting(cause, self._gross)
+            and not (cause.held and cause.held.holder.expression in self._capped)
+        ]
+
+    def _is_open(self, cause: Cause) -> bool:
+        return not (cause.held or cause.entry) and cause.rate > _WORTH_A_SEARCH * self._gross
+
+    def _shortfall(self) -> float:
+        traced = sum(cause.rate for cause in self._causes())
+        return 1 - traced / self._gross if self._gross else 0.0
+
+    def _diagnosis(self) -> Diagnosis:
+        causes = self._reported()
+        traced = sum(cause.rate for cause in causes)
+        on_heap = self._measured if self._signal in _HEAP_SIGNALS else self._gross
+        for cause in causes:
+            self._describe_unheld(cause)
+        found = [leaks.finished(cause, on_heap, traced) for cause in causes]
+        others = sorted(
+            self._other_leaks, key=lambda leak: not leak.fingerprint.startswith(self._signal)
+        )
+        found = found + others if self._signal in _HEAP_SIGNALS else others + found
+        holder = next((leak.holder for leak in found if leak.holder), None)
+        missing = list(self._missing)
+        if not any(leak.sites for leak in found):
+            missing.append("no line of your code could be tied to the growth")
+        return Diagnosis(
+            sites=_ranked_sites(found, heap_first=self._signal in _HEAP_SIGNALS),
+            retained_by=holder.path if holder else [],
+            leaks=found,
+            explained_share=traced / on_heap if self._signal in _HEAP_SIGNALS and on_heap else None,
+            missing=missing,
+        )
+
+    def _describe_unheld(self, cause: Cause) -> None:
+        python = sum(e.bytes_per_iteration for _, e in cause.allocations if e.small_object)
+        cause.unheld = self._unheld
+        if python and not cause.entry and self._unheld in (_GARBAGE, _NO_PYTHON_HOLDER):
+            cause.grows = self._unheld_grows
+            garbage = self._unheld == _GARBAGE
+            cause.advice = advice.FOR_GARBAGE if garbage else advice.FOR_LOST_REFERENCE
+        elif self._heap_signal == "device":
+            cause.advice = advice.FOR_SIGNAL["device"]
+
+
+def _ranked_sites(found: list[Leak], *, heap_first: bool) -> list[Site]:
+    merged: dict[tuple[str, int], Site] = {}
+    for site in (site for leak in found for site in leak.sites):
+        earlier = merged.get((site.file, site.line))
+        more = earlier.bytes_per_iteration if earlier else 0
+        merged[site.file, site.line] = replace_site(
+            site, bytes_per_iteration=site.bytes_per_iteration + more
+        )
+    sites = list(merged.values())
+    # The line that leaks descriptors or threads stays first, though it has no bytes.
+    kept = 0 if heap_first else 1
+    return sites[:kept] + sorted(sites[kept:], key=lambda site: -site.bytes_per_iteration)
+
+
+def _onset(result: Result) -> int:
+    """The iteration at which the growth began, for a leak that starts late."""
+    points = [(s.iteration, getattr(s, result.signal) or 0) for s in result.samples[1:]]
+    first, last = points[0][1], points[-1][1]
+    began = next(iteration for iteration, level in points if level >= first + (last - first) / 50)
+    return began if began > result.iterations / 10 else 0

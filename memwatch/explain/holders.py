@@ -1,0 +1,144 @@
+"""The links under which the heap grew between two walks."""
+
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from memwatch.explain import containers
+from memwatch.explain.framework import Framework
+from memwatch.explain.heap_tree import Census, HeapTree
+from memwatch.explain.paths import expression, path_to
+from memwatch.result import Grower, Holder
+
+_LEAST_BYTES = 64
+_MOST_SIBLINGS = 4  # with more of its items growing than this, the container is the holder
+_DEEPEST = 24
+_MOST_HOLDERS = 12
+_MOST_KINDS = 3
+
+
+@dataclass(frozen=True)
+class Growing:
+    holder: Holder
+    value: object
+    bytes_per_iteration: float
+    """By the sizes that its objects state, which leave out most native memory."""
+    grows: list[Grower]
+    new_objects: list[tuple[object, int]]
+    """What it gained, with the size of each."""
+
+
+class HolderSearch:
+    def __init__(self, tree: HeapTree, before: Census, iterations: int, framework: Framework):
+        self._tree, self._before = tree, before
+        self._iterations, self._framework = iterations, framework
+
+    def find(self) -> list[Growing]:
+        """Largest first."""
+        roots = [root for root in self._tree.children.get(-1, []) if self._is_old(root)]
+        found = [hit for root in roots for hit in self._descend(root, 0)]
+        found.sort(key=lambda hit: -hit[1])
+        return [self._describe(node, gain) for node, gain in found[:_MOST_HOLDERS]]
+
+    def _descend(self, node: int, depth: int) -> Iterator[tuple[int, int]]:
+        """The nodes at or below this one whose own items account for growth, and how much."""
+        tree, gain = self._tree, self._gain(node)
+        value = tree.objects[node]
+        if self._is_opaque(node) and self._added_items(node) > 0:
+            yield node, max(gain, _LEAST_BYTES)
+            return
+        children = tree.children.get(node, [])
+        # Objects that are new in place of an old one, such as an instance's dict, are seen through.
+        fresh = [child for child in children if not self._is_old(child)]
+        below = [
+            *children,
+            *(sub for new in fresh[:_MOST_SIBLINGS] for sub in tree.children.get(new, [])[:50]),
+        ]
+        grown = [
+            child
+            for child in below
+            if self._is_old(child) and (self._gain(child) >= _LEAST_BYTES or self._is_opaque(child))
+        ]
+        is_namespace = depth == 0 or not containers.is_container_type(type(value))
+        if depth < _DEEPEST and (is_namespace or len(grown) <= _MOST_SIBLINGS):
+            for child in grown:
+                yield from self._descend(child, depth + 1)
+                gain -= self._gain(child)
+        if gain >= _LEAST_BYTES:
+            # No more items than before, yet more bytes: a name was bound to something larger.
+            rebound = fresh and self._added_items(node) <= 0 and len(fresh) <= _MOST_SIBLINGS
+            yield (max(fresh, key=tree.totals.__getitem__) if rebound else node), gain
+
+    def _describe(self, node: int, gain: int) -> Growing:
+        value = self._tree.objects[node]
+        links = path_to(self._tree, node)
+        added = self._added_items(node) if self._is_old(node) else 0
+        new_nodes = list(self._new_nodes(node))
+        kind = containers.kind_of(value)
+        grows = self._kinds(new_nodes) if added or len(new_nodes) > 1 else []
+        if self._framework.is_graph_type(type(value)):
+            kind = self._framework.graph_kind(value)
+            before = self._before.lengths.get(id(value), 0)
+            graphs = self._framework.graph_growth(value, before, self._iterations)
+            grows, added = [graphs] if graphs else [], 0
+        holder = Holder(
+            path=[link.name for link in links],
+            expression=expression(links),
+            kind=kind,
+            items_per_iteration=added / self._iterations if added > 0 else None,
+        )
+        new_objects = [(self._tree.objects[new], self._tree.sizes[new]) for new in new_nodes]
+        return Growing(holder, value, gain / self._iterations, grows, new_objects)
+
+    def _new_nodes(self, top: int) -> Iterator[int]:
+        pending = [top]
+        while pending:
+            node = pending.pop()
+            if not self._is_old(node):
+                yield node
+            if not self._framework.is_tensor_type(type(self._tree.objects[node])):
+                below = self._tree.children.get(node, [])
+                pending += [child for child in below if self._gain(child) > 0]
+
+    def _kinds(self, nodes: list[int]) -> list[Grower]:
+        counts: Counter[str] = Counter()
+        sizes: Counter[str] = Counter()
+        for node in nodes:
+            what, size = describe(self._tree.objects[node], self._framework)
+            counts[what] += 1
+            sizes[what] += self._tree.sizes[node] if size is None else size
+        # Tensors and arrays first, even small ones: they are what the user recognises.
+        ranked = sorted(counts, key=lambda what: ("[" not in what, -sizes[what]))
+        common = (what for what in ranked if counts[what] >= max(counts.values()) / 20)
+        return [
+            Grower(what, counts[what] / self._iterations, sizes[what] / counts[what])
+            for what in itertools.islice(common, _MOST_KINDS)
+        ]
+
+    def _is_opaque(self, node: int) -> bool:
+        """Whether its insides are an implementation's business."""
+        value = self._tree.objects[node]
+        return self._framework.is_graph_type(type(value)) or containers.is_wrapper(value)
+
+    def _is_old(self, node: int) -> bool:
+        return id(self._tree.objects[node]) in self._before.totals
+
+    def _gain(self, node: int) -> int:
+        return self._tree.totals[node] - self._before.totals.get(id(self._tree.objects[node]), 0)
+
+    def _added_items(self, node: int) -> int:
+        key = id(self._tree.objects[node])
+        return self._tree.lengths.get(key, 0) - self._before.lengths.get(key, 0)
+
+
+def describe(value: object, framework: Framework) -> tuple[str, int | None]:
+    """What to call an object, and the size of its data if it is a tensor or an array."""
+    if tensor := framework.describe_tensor(value):
+        return tensor
+    numpy = sys.modules.get("numpy")
+    if numpy and containers.is_a(value, numpy.ndarray):
+        plain = numpy.ndarray.view(value, numpy.ndarray)
+        return f"ndarray {plain.dtype} {list(plain.shape)}", plain.nbytes
+    return containers.type_name(value), None

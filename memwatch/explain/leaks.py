@@ -1,0 +1,178 @@
+"""Sorting traced growth into separate leaks, each with its lines, holder and fingerprint."""
+
+import hashlib
+import math
+import os
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from memwatch.explain import advice, catalogue
+from memwatch.explain.allocations import Allocation
+from memwatch.explain.catalogue import Entry
+from memwatch.explain.framework import Framework
+from memwatch.explain.user_code import Line, UserCode, site_at
+from memwatch.result import Grower, Holder, Leak, Site
+
+_LEAST_SHARE = 0.05
+_LEAST_SITE_SHARE = 0.02
+_MOST_FRAMES = 8
+
+
+@dataclass
+class Held:
+    """A growing holder, and where the objects that it gained were made."""
+
+    holder: Holder
+    grows: list[Grower]
+    bytes_per_iteration: float
+    lines: set[Line] = field(default_factory=set)
+    entry: Entry | None = None
+    """The known leak that made its objects, if one did."""
+
+
+@dataclass
+class Cause:
+    """A leak in the making."""
+
+    allocations: list[tuple[Line | None, Allocation]] = field(default_factory=list)
+    held: Held | None = None
+    entry: Entry | None = None
+    grows: list[Grower] = field(default_factory=list)
+    unheld: str = ""
+    advice: str = ""
+
+    @property
+    def rate(self) -> float:
+        return sum(allocation.bytes_per_iteration for _, allocation in self.allocations)
+
+    @property
+    def lines(self) -> Counter[Line]:
+        rates: dict[Line, float] = defaultdict(float)
+        for line, allocation in self.allocations:
+            if line:
+                rates[line] += allocation.bytes_per_iteration
+        return Counter(rates)
+
+
+def sort_into_causes(
+    allocations: list[Allocation], held: list[Held], code: UserCode, framework: Framework
+) -> list[Cause]:
+    """Largest first. Known leaks go together, then what one holder keeps, then each line."""
+    causes: dict[object, Cause] = defaultdict(Cause)
+    holder_of = {line: entry for entry in reversed(held) if not entry.entry for line in entry.lines}
+    in_framework: list[tuple[Line | None, Allocation]] = []
+    for allocation in allocations:
+        line = code.charge(allocation.stack)
+        if entry := catalogue.match(allocation):
+            cause = causes[entry.name]
+            cause.entry = entry
+            cause.held = next((found for found in held if found.entry == entry), None)
+        elif line in holder_of:
+            cause = causes[id(holder_of[line])]
+            cause.held = holder_of[line]
+        elif not allocation.stack or framework.owns_file(allocation.stack[0][0]):
+            in_framework.append((line, allocation))
+            continue
+        else:
+            cause = causes[line]
+        cause.allocations.append((line, allocation))
+    _fold_into_known(in_framework, causes)
+    return sorted(causes.values(), key=lambda cause: -cause.rate)
+
+
+def _fold_into_known(
+    rest: list[tuple[Line | None, Allocation]], causes: dict[object, Cause]
+) -> None:
+    """A known leak's fingerprint catches most of its stacks. The rest, on its line, are its too."""
+    by_line: dict[Line | None, Cause] = defaultdict(Cause)
+    for line, allocation in rest:
+        by_line[line].allocations.append((line, allocation))
+    known = sorted((cause for cause in causes.values() if cause.entry), key=lambda c: -c.rate)
+    for line, remainder in by_line.items():
+        owners = (c for c in known if c.rate > remainder.rate and (not line or line in c.lines))
+        (next(owners, None) or causes[line]).allocations += remainder.allocations
+
+
+def worth_reporting(cause: Cause, measured: float) -> bool:
+    """Small causes are noise, unless they are plainly the user's and come on most calls."""
+    if cause.rate >= _LEAST_SHARE * measured:
+        return True
+    if cause.entry:
+        return False
+    own_blocks = sum(
+        allocation.blocks_per_iteration
+        for line, allocation in cause.allocations
+        if line and (line == allocation.stack[0] or cause.held)
+    )
+    return own_blocks >= 0.5 or bool(cause.held and cause.held.holder.items_per_iteration)
+
+
+def link_by_rate(held: Held, causes: list[Cause]) -> Cause | None:
+    """For a holder whose objects say nothing of their origin: the unheld cause nearest in size."""
+
+    def misfit(cause: Cause) -> float:
+        return abs(math.log(cause.rate / held.bytes_per_iteration))
+
+    free = [cause for cause in causes if not cause.held and cause.rate > 0]
+    return min((cause for cause in free if misfit(cause) < math.log(5)), key=misfit, default=None)
+
+
+def finished(cause: Cause, measured: float, total: float) -> Leak:
+    """`total` is the traced growth. Shares are of that, or of the measured growth if it is more."""
+    sites = [
+        site_at(line, rate)
+        for line, rate in cause.lines.most_common()
+        if rate >= _LEAST_SITE_SHARE * cause.rate
+    ]
+    holder = cause.held.holder if cause.held else None
+    grows = (cause.held.grows if cause.held else []) or cause.grows or _blocks(cause)
+    fallback = advice.for_holder(holder, grows) if holder else advice.FOR_NATIVE
+    return Leak(
+        fingerprint=fingerprint(cause.entry.name if cause.entry else None, holder, sites),
+        bytes_per_iteration=cause.rate,
+        share=cause.rate / max(measured, total, 1e-9),
+        sites=sites,
+        grows=grows,
+        holder=holder,
+        unheld="" if holder else cause.unheld,
+        native_frames=[] if holder else _shared_frames(cause),
+        known=cause.entry.known if cause.entry else None,
+        advice=cause.entry.workaround if cause.entry else cause.advice or fallback,
+    )
+
+
+def fingerprint(label: str | None, holder: Holder | None, sites: list[Site]) -> str:
+    """From names alone, so that it survives moved lines and another checkout path."""
+    if holder:
+        identity = [re.sub(r"\[[^]]*\d[^]]*\]", "[]", holder.expression)]
+    else:
+        identity = [
+            part for site in sites[:1] for part in (os.path.basename(site.file), site.function)
+        ]
+        if sites and not label:
+            identity.append("".join(sites[0].source.partition("#")[0].split()))
+    digest = hashlib.sha256("\n".join(identity).encode(errors="replace")).hexdigest()
+    return f"{label or ('held' if holder else 'unheld')}:{digest[:10]}"
+
+
+def _blocks(cause: Cause) -> list[Grower]:
+    blocks = sum(allocation.blocks_per_iteration for _, allocation in cause.allocations)
+    return [Grower("heap block", blocks, cause.rate / blocks)] if blocks >= 0.01 else []
+
+
+def _shared_frames(cause: Cause) -> list[str]:
+    """The Python entry point and the C++ frames that at least a third of the bytes pass through."""
+    weights: Counter[str] = Counter()
+    best: dict[tuple[str, ...], float] = defaultdict(float)
+    for _, allocation in cause.allocations:
+        if allocation.native:
+            frames = (*allocation.native, *allocation.functions[:1])
+            best[frames] += allocation.bytes_per_iteration
+            weights.update(dict.fromkeys(frames, round(allocation.bytes_per_iteration)))
+    shared = {frame for frame, weight in weights.items() if weight >= cause.rate / 3}
+    heaviest = max(
+        best, key=lambda frames: (len(shared.intersection(frames)), best[frames]), default=()
+    )
+    path = [frame for frame in dict.fromkeys(reversed(heaviest)) if frame in shared]
+    return path if len(path) <= _MOST_FRAMES else [*path[:2], "...", *path[3 - _MOST_FRAMES :]]

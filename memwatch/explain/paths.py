@@ -1,0 +1,148 @@
+"""A chain of references, written as the user would write it."""
+
+import collections
+import contextlib
+import gc
+import threading
+import types
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from memwatch.explain.containers import attributes, class_dicts, is_a, type_name
+from memwatch.explain.heap_tree import HeapTree
+
+_LONGEST_HOP = 4  # function, closure tuple, cell, value; or local, threads, one thread, value
+_PLAIN_ATTRIBUTES: dict[type, tuple[str, ...]] = {
+    BaseException: ("__traceback__", "__cause__", "__context__", "args"),
+    types.TracebackType: ("tb_frame", "tb_next"),
+    types.MethodType: ("__self__", "__func__"),
+    types.BuiltinMethodType: ("__self__",),
+}
+
+
+class Link(NamedTuple):
+    name: str
+    text: str
+
+
+def path_to(tree: HeapTree, node: int) -> list[Link]:
+    nodes = tree.chain(node)
+    chain = [tree.objects[index] for index in nodes]
+    root = tree.root_names[nodes[0]]
+    links = [Link(root, root)]
+    position = 0
+    while position < len(chain) - 1:
+        ahead = {
+            id(value): hop for hop, value in enumerate(chain[position + 1 :][:_LONGEST_HOP], 1)
+        }
+        is_module = position == 0 and type(chain[0]) is dict
+        edges = _names_in(chain[0]) if is_module else _edges(chain[position])
+        found = [(ahead[id(target)], link) for target, link in edges if id(target) in ahead]
+        name = type_name(chain[position + 1])
+        hop, link = max(found, key=lambda edge: edge[0], default=(1, Link(name, f".<{name}>")))
+        links.append(link)
+        position += hop
+    return links
+
+
+def expression(links: list[Link]) -> str:
+    return "".join(link.text for link in links)
+
+
+def find_container(tree: HeapTree, wanted: str) -> int | None:
+    """The node whose path reads `wanted`, as it did in another process."""
+    pending = [node for node, name in tree.root_names.items() if wanted.startswith(name)]
+    while pending:
+        node = pending.pop()
+        text = expression(path_to(tree, node))
+        if text == wanted and id(tree.objects[node]) in tree.lengths:
+            return node
+        # A closure's tuple or an instance's dict is passed over in a longer path.
+        if wanted.startswith(text) or text.endswith((".__dict__", ">", "__")):
+            pending += [
+                child
+                for child in tree.children.get(node, [])
+                if child in tree.children or id(tree.objects[child]) in tree.lengths
+            ]
+    return None
+
+
+def _edges(value: Any) -> Iterator[tuple[object, Link]]:
+    yield from _items(value)
+    if is_a(value, type):
+        yield from _names_in(dict(class_dicts(value)[0]))
+    elif is_a(value, types.FunctionType):
+        yield from _captured(value)
+    elif is_a(value, types.FrameType):
+        yield from _marked("local", dict(value.f_locals))
+    elif is_a(value, types.GeneratorType) and value.gi_frame:
+        yield from _marked("local", dict(value.gi_frame.f_locals))
+    elif is_a(value, threading.local):
+        yield from _thread_local(value)
+    yield from _names_in(attributes(value))
+    yield attributes(value), Link("__dict__", ".__dict__")
+    yield type(value), Link("__class__", ".__class__")
+    yield from _slots(value)
+
+
+def _items(value: Any) -> Iterator[tuple[object, Link]]:
+    if is_a(value, dict):
+        for key, item in list(dict.items(value)):
+            shown = repr(key)[:60] if _is_plain(key) else f"<{type_name(key)}>"
+            yield item, Link(key if type(key) is str else f"[{shown}]", f"[{shown}]")
+            yield key, Link("<key>", ".<key>")
+    for kind in (list, tuple, collections.deque):
+        if is_a(value, kind):
+            with contextlib.suppress(RuntimeError):  # another thread changed it
+                for index, item in enumerate(list(kind.__iter__(value))):
+                    yield item, Link(f"[{index}]", f"[{index}]")
+
+
+def _is_plain(key: object) -> bool:
+    return any(type(key) is kind for kind in (str, bytes, float, bool, type(None))) or (
+        type(key) is int and key.bit_length() < 200
+    )
+
+
+def _names_in(members: dict[Any, Any]) -> Iterator[tuple[object, Link]]:
+    for name, member in list(members.items()):
+        if type(name) is str:
+            yield member, Link(name, f".{name}")
+
+
+def _marked(mark: str, members: dict[str, Any]) -> Iterator[tuple[object, Link]]:
+    for name, member in members.items():
+        yield member, Link(name, f".<{mark} {name}>")
+
+
+def _captured(function: types.FunctionType) -> Iterator[tuple[object, Link]]:
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        yield from _marked("closure", {name: cell})
+        with contextlib.suppress(ValueError):  # not yet assigned
+            yield from _marked("closure", {name: cell.cell_contents})
+    positional = code.co_varnames[: code.co_argcount]
+    defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
+    yield from _marked("default", defaults | (function.__kwdefaults__ or {}))
+
+
+def _thread_local(local: threading.local) -> Iterator[tuple[object, Link]]:
+    for per_thread in gc.get_referents(local):
+        for members in list(per_thread.values()) if type(per_thread) is dict else ():
+            if type(members) is dict:
+                yield from _names_in(members)
+
+
+def _slots(value: object) -> Iterator[tuple[object, Link]]:
+    descriptors = {
+        name: member
+        for members in class_dicts(type(value))
+        for name, member in members.items()
+        if type(member) is types.MemberDescriptorType
+    }
+    for kind, names in _PLAIN_ATTRIBUTES.items():
+        if is_a(value, kind):
+            descriptors |= {name: vars(kind)[name] for name in names}
+    for name, descriptor in descriptors.items():
+        with contextlib.suppress(AttributeError, TypeError):
+            yield descriptor.__get__(value), Link(name, f".{name}")

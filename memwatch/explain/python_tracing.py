@@ -1,0 +1,75 @@
+"""Python's allocations, NumPy's included, from tracemalloc."""
+
+import contextlib
+import itertools
+import tracemalloc
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from memwatch.explain.allocations import Allocation, with_overhead
+from memwatch.explain.user_code import Line, is_ours
+from memwatch.probes.python_heap import settle
+
+# The user's line is often 50 frames above the allocation. Unused depth costs nothing.
+_DEPTH = 256
+_LARGEST_SMALL_OBJECT = 512
+
+_Key = tuple[tuple[Line, ...], bool]
+
+
+class Snapshot(NamedTuple):
+    iteration: int
+    sizes: Counter[_Key]
+    blocks: Counter[_Key]
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    if tracemalloc.is_tracing():
+        yield  # the user's own, at the depth that they chose
+        return
+    tracemalloc.start(_DEPTH)
+    try:
+        yield
+    finally:
+        tracemalloc.stop()
+
+
+def snapshot(iteration: int) -> Snapshot:
+    settle()
+    # The raw tuples: wrapping each in a Trace object, while tracing, takes ten times as long.
+    traces: list[Any] = tracemalloc.take_snapshot().traces._traces  # type: ignore[attr-defined]
+    stacks = {id(trace[2]): trace[2] for trace in traces}
+    taken = Snapshot(iteration, Counter(), Counter())
+    for (domain, size, stack_id), count in Counter((t[0], t[1], id(t[2])) for t in traces).items():
+        stack = stacks[stack_id]
+        if stack and not is_ours(stack[0][0]):
+            small = domain == 0 and size <= _LARGEST_SMALL_OBJECT
+            taken.sizes[stack, small] += count * (
+                -(-size // 16) * 16 if small else with_overhead(size)
+            )
+            taken.blocks[stack, small] += count
+    return taken
+
+
+def steady_growth(snapshots: list[Snapshot]) -> list[Allocation]:
+    """The stacks that grew over the snapshots and never shrank, so that buffers drop out."""
+    first, last = snapshots[0], snapshots[-1]
+    iterations = last.iteration - first.iteration
+    found = []
+    for key, size in last.sizes.items():
+        gain = size - first.sizes[key]
+        if gain <= 0:
+            continue
+        steps = [b.sizes[key] - a.sizes[key] for a, b in itertools.pairwise(snapshots)]
+        if min(steps) >= 0 and sum(step > 0 for step in steps) >= 2:
+            blocks = (last.blocks[key] - first.blocks[key]) / iterations
+            found.append(Allocation(gain / iterations, blocks, key[0], small_object=key[1]))
+    return found
+
+
+def origin(value: object) -> tuple[Line, ...]:
+    """The stack that allocated an object, innermost first; empty if it predates tracing."""
+    traceback = tracemalloc.get_object_traceback(value)
+    return traceback._frames[::-1] if traceback else ()  # type: ignore[attr-defined]

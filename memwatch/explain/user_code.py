@@ -1,0 +1,137 @@
+"""Which code is the user's, and so worth pointing at."""
+
+import ast
+import functools
+import linecache
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from types import ModuleType
+
+from memwatch.explain.framework import Framework
+from memwatch.result import Site
+
+Line = tuple[str, int]
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_SCENARIOS = f"{_PACKAGE}scenarios{os.sep}"
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_PACKAGE) and not file.startswith(_SCENARIOS)
+
+
+class UserCode:
+    """Whatever is not installed, plus the package that the step comes from even if it is."""
+
+    def __init__(self, step: object, framework: Framework) -> None:
+        self._framework = framework
+        paths = sysconfig.get_paths()
+        libraries = {
+            paths["stdlib"],
+            paths["platstdlib"],
+            paths["scripts"],
+            *site.getsitepackages(),
+        }
+        self._libraries = tuple(folder + os.sep for folder in libraries)
+        self._own = (_SCENARIOS, *self._installed_home(step))
+        self._verdicts: dict[str, bool] = {}
+
+    def owns(self, file: str) -> bool:
+        if file not in self._verdicts:
+            self._verdicts[file] = self._owns(file)
+        return self._verdicts[file]
+
+    def modules(self) -> dict[str, ModuleType]:
+        return {
+            name: module
+            for name, module in loaded_modules().items()
+            if self.owns(_file_of(module) or ("<stdin>" if name == "__main__" else ""))
+        }
+
+    def charge(self, stack: Iterable[Line]) -> Line | None:
+        """The user's line nearest to an allocation. `stack` has the innermost frame first."""
+        nearest = None
+        tracing = False
+        for line in stack:
+            if is_ours(line[0]):
+                break
+            tracing = tracing or self._framework.is_tracing_file(line[0])
+            # A traced body runs only because of the call outside it, which is what to fix.
+            if (nearest is None or tracing) and self.owns(line[0]):
+                nearest, tracing = line, False
+        return nearest
+
+    def _owns(self, file: str) -> bool:
+        if file.startswith(self._own):
+            return True
+        if not file or is_ours(file) or self._framework.owns_file(file):
+            return False
+        if file.startswith("<"):
+            return file in linecache.cache or file == "<stdin>"
+        installed = any(part in _LIBRARY_FOLDERS for part in file.split(os.sep))
+        return not (installed or file.startswith(self._libraries) or file.endswith(".pyx"))
+
+    def _installed_home(self, step: object) -> list[str]:
+        package = str(getattr(step, "__module__", "")).partition(".")[0]
+        if package in sys.stdlib_module_names or package not in sys.modules:
+            return []
+        file = _file_of(sys.modules[package])
+        if not file or is_ours(file) or self._framework.owns_file(file):
+            return []
+        return [file.removesuffix("__init__.py")]
+
+
+def loaded_modules() -> dict[str, ModuleType]:
+    # By type alone: asking a lazy module anything would import it.
+    return {
+        name: module
+        for name, module in list(sys.modules.items())
+        if type.__subclasscheck__(ModuleType, type(module))
+    }
+
+
+def namespace(module: ModuleType) -> dict[str, object]:
+    names: dict[str, object] = vars(ModuleType)["__dict__"].__get__(module)
+    return names
+
+
+def site_at(line: Line, bytes_per_iteration: float) -> Site:
+    file, number = line
+    return Site(
+        file=_shown(file),
+        line=number,
+        bytes_per_iteration=bytes_per_iteration,
+        function=_function_at(file, number),
+        source=linecache.getline(file, number).strip()[:200],
+    )
+
+
+def _file_of(module: ModuleType) -> str | None:
+    file = namespace(module).get("__file__")
+    return file if isinstance(file, str) else None
+
+
+def _shown(file: str) -> str:
+    """Relative to the current folder where it lies below it."""
+    return file.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def _function_at(file: str, number: int) -> str:
+    return ".".join(name for name, first, last in _definitions(file) if first <= number <= last)
+
+
+@functools.lru_cache(maxsize=32)
+def _definitions(file: str) -> list[tuple[str, int, int]]:
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):
+        return []
+    return [
+        (node.name, node.lineno, node.end_lineno or node.lineno)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+    ]

@@ -1,0 +1,57 @@
+"""Writing files so that a failure leaves the old content whole."""
+
+import os
+import secrets
+from pathlib import Path
+
+from memwatch.errors import MemwatchError
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    try:
+        if _is_stream(path):
+            path.write_bytes(content)
+            return
+        target = Path(os.path.realpath(path))  # a link stays a link
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = _draft_in(target.parent)
+        try:
+            with draft.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+
+
+def check_writable(path: Path) -> None:
+    """Raise now what `write_atomically` would raise after the work is done."""
+    try:
+        if path.is_dir():
+            raise _unwritable(path, "it is a folder")
+        if _is_stream(path):
+            return
+        parents = Path(os.path.realpath(path)).parents
+        draft = _draft_in(next(parent for parent in parents if parent.exists()))
+        draft.touch(exist_ok=False)
+        draft.unlink()
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+
+
+def _is_stream(path: Path) -> bool:
+    """A device or a pipe, such as /dev/stdout, which must not be replaced by a file."""
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+def _draft_in(folder: Path) -> Path:
+    return folder / f".memwatch-{secrets.token_hex(6)}.tmp"
+
+
+def _unwritable(path: Path, cause: str | None) -> MemwatchError:
+    return MemwatchError(f"cannot write {path}: {cause}; choose another path")

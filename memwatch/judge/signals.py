@@ -1,0 +1,49 @@
+"""The trend of each signal in a run's samples."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from memwatch.judge.trend import Trend, find_trend
+from memwatch.result import SIGNALS, Instrument, Sample, SignalName
+
+Trends = dict[SignalName, Trend]
+
+FEWEST_EPOCHS = 3
+
+_RESOLUTIONS: dict[SignalName, float] = {
+    "python_heap": 4 << 10,
+    "mapped": 32 << 10,
+    "child_memory": 1 << 20,
+    "device": 4 << 10,
+    "descriptors": 2,
+    "threads": 2,
+    "children": 2,
+}
+_BUSY_SECONDS = 0.002
+# TensorFlow's first calls fill its own caches at a steady pace, so short runs need more growth.
+_SETTLING_ITERATIONS = 40
+
+
+def find_trends(samples: Sequence[Sample], instrument: Instrument) -> Trends:
+    """For each signal that was read. The first epoch is warm-up, and never counts."""
+    trends: Trends = {}
+    for signal in SIGNALS:
+        points = [(sample.iteration, getattr(sample, signal)) for sample in samples[1:]]
+        known = [point for point in points if point[1] is not None]
+        if len(known) >= FEWEST_EPOCHS:
+            x, y = np.array(known, dtype=float).T
+            trends[signal] = find_trend(x, y, _resolution(signal, samples, instrument))
+    return trends
+
+
+def _resolution(signal: SignalName, samples: Sequence[Sample], instrument: Instrument) -> float:
+    last, middle = samples[-1], samples[len(samples) // 2]
+    resolution = _RESOLUTIONS.get(signal, instrument.resolution)
+    busy = (last.background_seconds or 0) - (middle.background_seconds or 0) > _BUSY_SECONDS
+    if signal == "heap" and busy:
+        # Threads that the step itself leaves behind are idle, and are judged on their own.
+        resolution += instrument.resolution_per_thread * (samples[1].threads or 1)
+    if signal in ("heap", "python_heap"):
+        resolution *= min(2, max(1, _SETTLING_ITERATIONS / last.iteration))
+    return resolution

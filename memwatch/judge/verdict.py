@@ -1,0 +1,241 @@
+"""One verdict from the trends of all signals."""
+
+import math
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from memwatch.judge.signals import FEWEST_EPOCHS, Trends, find_trends
+from memwatch.judge.trend import Trend
+from memwatch.result import SIGNALS, Cap, Growth, Instrument, Result, Sample, SignalName
+from memwatch.units import counted, format_number, format_size
+
+_BOUNDED_FROM = 256 << 10
+_FRAGMENTATION_FROM = 32 << 20
+# How far short of the growth a capped container may fall, and still account for it.
+_CAP_SLACK = {True: 0.05, False: 0.25}
+
+
+def judge(
+    name: str,
+    samples: Sequence[Sample],
+    instrument: Instrument,
+    *,
+    tolerance: float = 0.0,
+    caps: Sequence[Cap] = (),
+) -> Result:
+    """The verdict on `samples`, of which the first is from before the first epoch."""
+    result = Result(
+        name=name,
+        verdict="inconclusive",
+        tolerance=tolerance,
+        iterations=samples[-1].iteration if samples else 0,
+        samples=list(samples),
+    )
+    trends = find_trends(samples, instrument)
+    if not trends:
+        summary = f"too short to judge: {counted(result.iterations, 'iteration')}"
+        advice = f"a verdict takes at least {FEWEST_EPOCHS} epochs: {_more_time(result)}"
+        return replace(result, summary=summary, notes=[advice])
+    result = replace(
+        result,
+        growth=[_growth(signal, trend) for signal, trend in trends.items() if _grows(trend)],
+        notes=_blind_spots(trends, instrument, samples),
+    )
+    if leaking := leaking_signals(trends, tolerance):
+        return _leak_or_capped(result, trends, leaking, caps)
+    if moving := unsettled_signals(trends, tolerance):
+        return _inconclusive(result, moving[0], trends[moving[0]])
+    return _level(result, trends)
+
+
+def leaking_signals(trends: Trends, tolerance: float) -> list[SignalName]:
+    """The signals that grow steadily beyond the tolerance, the one to name first."""
+    over = [s for s, trend in trends.items() if _grows(trend) and not _within(s, trend, tolerance)]
+    if "threads" in over and "mapped" in over:
+        over.remove("mapped")  # their stacks
+    # Counts come first: they cause the memory that comes with them, and run out sooner.
+    return sorted(over, key=lambda signal: (SIGNALS[signal].is_memory, -_weight(signal, trends)))
+
+
+def unsettled_signals(trends: Trends, tolerance: float) -> list[SignalName]:
+    return [
+        signal
+        for signal, trend in trends.items()
+        if trend.shape == "unsettled" and not _within(signal, trend, tolerance)
+    ]
+
+
+def _weight(signal: SignalName, trends: Trends) -> float:
+    # The heap holds both of these, or mirrors them in coarse steps, so it needs no edge over
+    # `python_heap`, and a clear one over `device`.
+    return trends[signal].rate.value * {"python_heap": 1e-6, "device": 2.0}.get(signal, 1.0)
+
+
+def _grows(trend: Trend) -> bool:
+    return trend.shape == "growing"
+
+
+def _within(signal: SignalName, trend: Trend, tolerance: float) -> bool:
+    return SIGNALS[signal].is_memory and tolerance > 0 and trend.rate.value <= tolerance
+
+
+def _growth(signal: SignalName, trend: Trend) -> Growth:
+    return Growth(signal, SIGNALS[signal].unit, trend.rate.value, (trend.rate.low, trend.rate.high))
+
+
+def _with_rate(result: Result, signal: SignalName, trend: Trend) -> Result:
+    first = next(sample for sample in result.samples if sample.iteration >= trend.start)
+    last = result.samples[-1]
+    seconds = last.seconds - first.seconds
+    per_hour = 3600 * (last.iteration - first.iteration) / seconds if seconds > 0 else None
+    return replace(
+        result,
+        signal=signal,
+        bytes_per_iteration=trend.rate.value,
+        interval=(trend.rate.low, trend.rate.high),
+        bytes_per_hour=per_hour and trend.rate.value * per_hour,
+        detection_limit=trend.limit,
+        judged_from=trend.start,
+    )
+
+
+def _leak_or_capped(
+    result: Result, trends: Trends, leaking: list[SignalName], caps: Sequence[Cap]
+) -> Result:
+    signal = leaking[0]
+    memory: SignalName = next((s for s in leaking if SIGNALS[s].is_memory), "heap")
+    trend = trends[signal]
+    result = replace(_with_rate(result, memory, trends[memory]), signal=signal, caps=list(caps))
+    linear_over = result.iterations - trend.start
+    notes = list(result.notes)
+    if caps and set(leaking) <= {"heap", "python_heap", "device"}:
+        filling = sum(cap.items_per_iteration * cap.bytes_per_item for cap in caps)
+        slack = _CAP_SLACK[all(cap.weighed for cap in caps)] * trend.rate.value
+        if trend.rate.low - filling <= max(slack, result.tolerance):
+            return _capped(result, max(slack, trend.limit))
+        result = _less(result, filling)
+        names = " and ".join(cap.path for cap in caps)
+        notes.append(f"{format_size(filling)} an iteration more goes to {names}, which has a cap")
+    if trend.doubtful:
+        notes.append(f"the growth is slowing, so it may yet stop: {_more_time(result)}")
+    if SIGNALS[signal].is_memory:
+        low, high = result.interval
+        rate = f"{format_size(result.bytes_per_iteration)} an iteration"
+        rate += f" ({format_size(low)} to {format_size(high)})"
+    else:
+        rate = f"{counted(trend.rate.value, SIGNALS[signal].unit)} an iteration"
+        rate += f" ({format_number(trend.rate.low)} to {format_number(trend.rate.high)})"
+    summary = f"{rate}, linear over {counted(linear_over, 'iteration')}"
+    return replace(result, verdict="leak", summary=summary, linear_over=linear_over, notes=notes)
+
+
+def _less(result: Result, rate: float) -> Result:
+    left = max(0.0, result.bytes_per_iteration - rate)
+    return replace(
+        result,
+        bytes_per_iteration=left,
+        interval=(max(0.0, result.interval[0] - rate), max(left, result.interval[1] - rate)),
+        bytes_per_hour=(result.bytes_per_hour or 0) * left / result.bytes_per_iteration,
+    )
+
+
+def _capped(result: Result, limit: float) -> Result:
+    size = sum(cap.limit * cap.bytes_per_item for cap in result.caps)
+    holders = " and ".join(
+        f"{cap.path} ({cap.kind}, {cap.items:,} of {cap.limit:,} items)" for cap in result.caps
+    )
+    summary = f"{holders} will reach about {format_size(size)} and stop"
+    return replace(
+        result, verdict="bounded", summary=summary, bounded_bytes=size, detection_limit=limit
+    )
+
+
+def _inconclusive(result: Result, signal: SignalName, trend: Trend) -> Result:
+    unit = SIGNALS[signal]
+    gained = format_size(trend.gained) if unit.is_memory else format_number(trend.gained)
+    summary = (
+        f"{unit.label} rose by {gained} in {counted(result.iterations, 'iteration')}, "
+        "and is neither steady nor level yet"
+    )
+    rated = _with_rate(result, signal, trend) if unit.is_memory else result
+    notes = [*result.notes, f"to settle it, {_more_time(result)}"]
+    return replace(rated, signal=signal, summary=summary, notes=notes)
+
+
+def _more_time(result: Result) -> str:
+    """A run of four times the length, and of at least 100 iterations."""
+    seconds = result.samples[-1].seconds if result.samples else 0
+    wanted = seconds * max(4, 100 / max(1, result.iterations))
+    return f"run it with --budget {max(20, 10 * math.ceil(wanted / 10))} and no fixed counts"
+
+
+def _level(result: Result, trends: Trends) -> Result:
+    """Nothing leaks: the verdict is clean, bounded or fragmentation."""
+    memory = {signal: trend for signal, trend in trends.items() if SIGNALS[signal].is_memory}
+    moving = [signal for signal, trend in memory.items() if trend.shape != "flat"]
+    if moving:
+        signal = max(moving, key=lambda signal: _weight(signal, trends))
+        result = _with_rate(result, signal, trends[signal])
+        summary = (
+            f"grows by {format_size(result.bytes_per_iteration)} an iteration, "
+            f"within the tolerance of {format_size(result.tolerance)}"
+        )
+        return replace(result, verdict="clean", summary=summary)
+
+    result = _with_rate(result, "heap", trends["heap"])
+    flat = (
+        f"no growth above {format_size(trends['heap'].limit)} an iteration "
+        f"in {counted(result.iterations, 'iteration')}"
+    )
+    first, last = result.samples[1], result.samples[-1]
+    rss_gain = last.rss - first.rss
+    # A pool or a mapping can be far larger than the part of it that is touched.
+    gains = {
+        signal: min(trend.gained, max(rss_gain, 0)) if signal == "mapped" else trend.gained
+        for signal, trend in memory.items()
+    }
+    signal = max(gains, key=gains.__getitem__)
+    if rss_gain - gains["heap"] > _FRAGMENTATION_FROM:
+        if _free_heap(last) - _free_heap(first) > _FRAGMENTATION_FROM:
+            return _fragmentation(result, rss_gain, flat)
+        if gains[signal] < rss_gain / 2:
+            note = (
+                f"RSS rose by {format_size(rss_gain)} without new allocations: "
+                "memory or files set aside earlier are being touched"
+            )
+            result = replace(result, notes=[*result.notes, note])
+    if gains[signal] > _BOUNDED_FROM:
+        summary = f"{SIGNALS[signal].label} grew by {format_size(gains[signal])}, then {flat}"
+        return replace(
+            result, verdict="bounded", signal=signal, summary=summary, bounded_bytes=gains[signal]
+        )
+    return replace(result, verdict="clean", summary=flat)
+
+
+def _free_heap(sample: Sample) -> int:
+    return sample.reserved - sample.heap if sample.reserved else 0
+
+
+def _fragmentation(result: Result, rss_gain: int, flat: str) -> Result:
+    summary = f"RSS rose by {format_size(rss_gain)} of freed memory; live bytes show {flat}"
+    advice = (
+        "the allocator keeps what is freed: reuse large buffers, set "
+        "MALLOC_MMAP_THRESHOLD_=1048576 or MALLOC_ARENA_MAX=2, or preload tcmalloc"
+    )
+    return replace(result, verdict="fragmentation", summary=summary, notes=[*result.notes, advice])
+
+
+def _blind_spots(trends: Trends, instrument: Instrument, samples: Sequence[Sample]) -> list[str]:
+    notes = []
+    if instrument.is_coarse:
+        notes.append(
+            "no allocator count is available, so the heap is read from the process's private "
+            f"memory, which hides up to {format_size(instrument.resolution)} of native growth"
+        )
+    elif "mapped" not in trends:
+        notes.append("anonymous mappings could not be read")
+    if samples[-1].children and "child_memory" in trends and not _grows(trends["child_memory"]):
+        limit = format_size(trends["child_memory"].limit)
+        notes.append(f"in child processes, growth below {limit} an iteration would not show")
+    return notes

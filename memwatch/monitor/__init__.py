@@ -1,0 +1,1 @@
+"""The measuring loop, and what decides how long it runs."""

@@ -1,0 +1,44 @@
+"""The explainer's tools, wired to a step in this process."""
+
+from collections.abc import Callable
+
+from memwatch.adapter import runtime
+from memwatch.adapter.objects import TensorFlowObjects
+from memwatch.errors import MemwatchError
+from memwatch.explain import containers
+from memwatch.explain.caps import CapWatch
+from memwatch.explain.explainer import Explainer
+from memwatch.explain.paths import find_container
+from memwatch.explain.python_pass import Scene
+from memwatch.explain.user_code import UserCode
+from memwatch.monitor.subject import LocalSubject
+from memwatch.result import Cap, Result
+
+
+class Inspection:
+    """Make it before the first iteration."""
+
+    def __init__(self, step: object, subject: LocalSubject) -> None:
+        framework = TensorFlowObjects()
+        self._subject = subject
+        self._scene = Scene(step, subject.advance, UserCode(step, framework), framework)
+        self._caps = CapWatch(step, self._scene.code, framework)
+
+    def caps(self, *, destructive: bool) -> list[Cap]:
+        weigh = self._subject.live_bytes if destructive else None
+        return self._caps.filling(self._subject.iterations, weigh)
+
+    def explainer(self, result: Result) -> Explainer:
+        counters = self._subject.sampler.counters()
+        counters["device"] = lambda: runtime.device_bytes() or 0
+        return Explainer(self._scene, result, counters)
+
+    def emptier(self, holder: str) -> Callable[[], object]:
+        """A function that empties the container at a path that the explainer gave."""
+        self._subject.advance(3, 1.0)  # the first calls may be what makes it
+        for libraries in (False, True):
+            tree = self._scene.walk(libraries=libraries)
+            if (node := find_container(tree, holder)) is not None:
+                container = tree.objects[node]
+                return lambda: containers.empty(container)
+        raise MemwatchError(f"{holder} was not found again")

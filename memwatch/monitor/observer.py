@@ -1,0 +1,19 @@
+"""How a run tells its caller what is going on."""
+
+from memwatch.result import Result, Sample
+
+
+class Observer:
+    """Ignores everything. Its methods are called from the threads that drive the workers."""
+
+    def planned(self, names: list[str]) -> None: ...
+
+    def started(self, name: str) -> None: ...
+
+    def progressed(self, name: str, iterations: int, share: float, latest: Sample) -> None: ...
+
+    def busy_with(self, name: str, activity: str) -> None: ...
+
+    def printed(self, name: str, text: str) -> None: ...
+
+    def finished(self, result: Result) -> None: ...

@@ -1,0 +1,124 @@
+"""Running many targets, each in a worker of its own."""
+
+import functools
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from typing import Self
+
+from memwatch.errors import MemwatchError
+from memwatch.monitor.bench import Bench
+from memwatch.monitor.environment import describe_environment
+from memwatch.monitor.observer import Observer
+from memwatch.monitor.remote import Workshop
+from memwatch.monitor.settings import Settings
+from memwatch.probes.limits import available_cores, available_memory
+from memwatch.result import Run
+from memwatch.suite.scenario import Listing
+from memwatch.suite.targets import Target, resolve
+from memwatch.workers.launcher import Launcher, Stopped
+from memwatch.workers.worker import Limits, WorkerFailed
+
+_MEMORY_SHARE = 0.8
+_MEMORY_PER_JOB = 4 << 30
+_MOST_DEFAULT_JOBS = 4  # each worker's TensorFlow already uses every core
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended the run. `run` holds what had finished."""
+
+    def __init__(self, run: Run, signal_number: int) -> None:
+        super().__init__()
+        self.run, self.signal_number = run, signal_number
+
+
+class Runner:
+    """A context manager. TensorFlow is imported once, when the first worker is needed."""
+
+    def __init__(
+        self, *, jobs: int | None = None, spawn: bool = False, observer: Observer | None = None
+    ) -> None:
+        if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+            raise MemwatchError(f"jobs is {jobs!r}; give 1 or more, or leave it out")
+        self._jobs, self._spawn, self._observer = jobs, spawn, observer or Observer()
+        self._memory = _MEMORY_SHARE * available_memory()
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def list_file(self, source: str, timeout: float | None = None) -> list[Listing]:
+        try:
+            with Workshop(self._launcher, Limits(self._memory, timeout)).bench() as worker:
+                return worker.call(Bench.list_file, source)
+        except WorkerFailed as failed:
+            cause = failed.failure.cause
+            if failed.failure.kind != "target":
+                cause = f"{source} failed on import: {cause}; check that `python {source}` ends"
+            raise MemwatchError(cause) from None
+
+    def resolve(self, typed: Iterable[str | Target], timeout: float | None) -> list[Target]:
+        return resolve(typed, lambda source: self.list_file(source, timeout))
+
+    def run(self, plan: list[tuple[Target, Settings]]) -> Run:
+        launcher = self._launcher
+        # Imported only now: SciPy loads here while the launcher loads TensorFlow.
+        from memwatch.monitor.trial import Trial
+
+        fitting = max(1, min(available_cores(), int(self._memory // _MEMORY_PER_JOB)))
+        jobs = max(1, min(len(plan), self._jobs or min(fitting, _MOST_DEFAULT_JOBS)))
+        trials = []
+        for target, settings in plan:
+            limits = Limits(settings.max_memory or self._memory / jobs, settings.timeout)
+            printed = functools.partial(self._observer.printed, target.name)
+            trials.append(
+                Trial(target, settings, Workshop(launcher, limits, printed), self._observer)
+            )
+        self._observer.planned([target.name for target, _ in plan])
+        with self._stopping_on_signals() as signals, ThreadPoolExecutor(jobs) as pool:
+            try:
+                launcher.wait_until_ready()
+                self._observer.printed("TensorFlow", launcher.log.read_text(errors="replace"))
+                futures = [pool.submit(trial.run) for trial in trials]
+                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                    future.result()
+            except Stopped:
+                pass
+            except BaseException:
+                launcher.stop()
+                raise
+        environments = (trial.environment for trial in trials if trial.environment)
+        run = Run(
+            environment=next(environments, None) or describe_environment(),
+            interrupted=bool(signals),
+            results=[trial.result for trial in trials if trial.result],
+        )
+        if signals:
+            raise Interrupted(run, signals[0])
+        return run
+
+    @functools.cached_property
+    def _launcher(self) -> Launcher:
+        return self._stack.enter_context(Launcher([Bench.__module__], fork=not self._spawn))
+
+    @contextmanager
+    def _stopping_on_signals(self) -> Iterator[list[int]]:
+        received: list[int] = []
+
+        def stop(number: int, frame: object) -> None:
+            received.append(number)
+            self._launcher.stop()
+
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+        previous = {number: signal.signal(number, stop) for number in numbers}
+        try:
+            yield received
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)

@@ -1,0 +1,37 @@
+"""Samples, stored so that taking one more allocates nothing."""
+
+import array
+import math
+from typing import Any
+
+from memwatch.result import Sample
+
+_FIELDS = Sample.__struct_fields__
+_FRACTIONAL = {"seconds", "background_seconds"}
+
+
+class SampleTable:
+    def __init__(self, capacity: int) -> None:
+        self._cells = array.array("d", [math.nan]) * (capacity * len(_FIELDS))
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def append(self, sample: Sample) -> None:
+        for index, field in enumerate(_FIELDS, self._count * len(_FIELDS)):
+            if (value := getattr(sample, field)) is not None:
+                self._cells[index] = value
+        self._count += 1
+
+    def samples(self) -> list[Sample]:
+        return [self._row(row) for row in range(self._count)]
+
+    def _row(self, row: int) -> Sample:
+        cells = self._cells[row * len(_FIELDS) : (row + 1) * len(_FIELDS)]
+        values: dict[str, Any] = {
+            field: value if field in _FRACTIONAL else int(value)
+            for field, value in zip(_FIELDS, cells, strict=True)
+            if not math.isnan(value)
+        }
+        return Sample(**values)

@@ -1,0 +1,1 @@
+"""Probes read one signal each from the calling process."""

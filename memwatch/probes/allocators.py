@@ -1,0 +1,140 @@
+"""Live bytes on the native heap, from the allocator's own count."""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from memwatch.result import Instrument
+
+_CALIBRATION_BYTES = 8 << 20
+
+
+class HeapReading(NamedTuple):
+    live: int
+    reserved: int
+    """What the allocator has taken from the system, in use or not."""
+    in_plain_mappings: int
+    """The part of `reserved` that the mappings probe cannot tell from other mappings."""
+
+
+class Allocator(Protocol):
+    instrument: Instrument
+
+    def read(self) -> HeapReading: ...
+
+
+def c_library() -> ctypes.CDLL:
+    """The process's global symbols, with prototypes that users' own handles do not share."""
+    library = ctypes.CDLL(None)
+    library.malloc.restype = ctypes.c_void_p
+    library.malloc.argtypes = [ctypes.c_size_t]
+    library.free.restype = None
+    library.free.argtypes = [ctypes.c_void_p]
+    return library
+
+
+class _Mallinfo2(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_size_t)
+        for name in (
+            *("arena", "ordblks", "smblks", "hblks", "hblkhd"),
+            *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
+        )
+    )
+
+
+class Glibc:
+    instrument = Instrument("glibc", 4 << 10, resolution_per_thread=8 << 10)
+
+    _CACHED_SIZES = range(24, 1033, 16)
+    _CACHE_DEPTH = 7
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library = library
+        self._mallinfo2 = library.mallinfo2
+        self._mallinfo2.restype = _Mallinfo2
+
+    def read(self) -> HeapReading:
+        self._fill_thread_cache()
+        info = self._mallinfo2()
+        return HeapReading(info.uordblks + info.hblkhd, info.arena + info.hblkhd, info.hblkhd)
+
+    def _fill_thread_cache(self) -> None:
+        # glibc counts the freed blocks in a thread's cache as live. A cache that is
+        # full at every reading is a constant; one that fills slowly looks like a leak.
+        malloc, free = self._library.malloc, self._library.free
+        for size in self._CACHED_SIZES:
+            for block in [malloc(size) for _ in range(self._CACHE_DEPTH)]:
+                free(block)
+
+
+class Tcmalloc:
+    instrument = Instrument("tcmalloc", 4 << 10, resolution_per_thread=2 << 10)
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._get_property = library.MallocExtension_GetNumericProperty
+
+    def read(self) -> HeapReading:
+        taken = self._property(b"generic.heap_size")
+        returned = self._property(b"tcmalloc.pageheap_unmapped_bytes")
+        live = self._property(b"generic.current_allocated_bytes")
+        return HeapReading(live, taken - returned, taken)
+
+    def _property(self, name: bytes) -> int:
+        value = ctypes.c_size_t()
+        self._get_property(name, ctypes.byref(value))
+        return value.value
+
+
+class Jemalloc:
+    # Other threads' caches count as live, are large, and cannot be flushed from here.
+    instrument = Instrument("jemalloc", 16 << 10, resolution_per_thread=128 << 10)
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._mallctl = library.mallctl
+        self._mallctl.argtypes = [ctypes.c_char_p, *[ctypes.c_void_p] * 3, ctypes.c_size_t]
+
+    def read(self) -> HeapReading:
+        self._mallctl(b"thread.tcache.flush", None, None, None, 0)
+        epoch = ctypes.c_uint64(1)  # statistics are a snapshot, which a write here renews
+        self._mallctl(b"epoch", None, None, ctypes.byref(epoch), ctypes.sizeof(epoch))
+        taken = self._statistic(b"stats.mapped") + self._statistic(b"stats.retained")
+        live = self._statistic(b"stats.allocated")
+        return HeapReading(live, self._statistic(b"stats.resident"), taken)
+
+    def _statistic(self, name: bytes) -> int:
+        value = ctypes.c_size_t()
+        size = ctypes.c_size_t(ctypes.sizeof(value))
+        self._mallctl(name, ctypes.byref(value), ctypes.byref(size), None, 0)
+        return value.value
+
+
+_CANDIDATES: tuple[Callable[[ctypes.CDLL], Allocator], ...] = (Tcmalloc, Jemalloc, Glibc)
+
+
+def find_allocator() -> Allocator | None:
+    """The allocator whose count sees a known allocation, or None where no count does."""
+    if sys.platform != "linux":
+        return None
+    library = c_library()
+    for candidate in _CANDIDATES:
+        try:
+            allocator = candidate(library)
+        except AttributeError:
+            continue
+        # Another thread may free memory during one attempt.
+        if any(_sees_allocation(allocator, library) for _ in range(3)):
+            return allocator
+    return None
+
+
+def _sees_allocation(allocator: Allocator, library: ctypes.CDLL) -> bool:
+    # Blocks below the mmap threshold: freeing a larger one would make glibc raise it.
+    block_bytes = 64 << 10
+    before = allocator.read().live
+    blocks = [library.malloc(block_bytes) for _ in range(_CALIBRATION_BYTES // block_bytes)]
+    seen = allocator.read().live - before
+    for block in blocks:
+        library.free(block)
+    return seen > _CALIBRATION_BYTES // 2

@@ -1,0 +1,61 @@
+"""How much memory and how many cores this process may use, cgroup limits included."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+# limit, usage, and the entry of memory.stat for cache that the kernel would give back
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
+
+
+def available_memory(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -> int:
+    room = [psutil.virtual_memory().available]
+    for group in _groups("memory", root, membership):
+        for limit_file, usage_file, cache_entry in _MEMORY_FILES:
+            limit, usage = _words(group / limit_file), _words(group / usage_file)
+            if limit and usage and limit[0].isdigit():
+                statistics = _words(group / "memory.stat")
+                cache = dict(zip(statistics[::2], statistics[1::2], strict=False)).get(cache_entry)
+                room.append(int(limit[0]) - int(usage[0]) + int(cache or 0))
+    return max(0, min(room))
+
+
+def available_cores(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -> int:
+    cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
+    for group in _groups("cpu", root, membership):
+        quota = _words(group / "cpu.max") or [
+            *_words(group / "cpu.cfs_quota_us"),
+            *_words(group / "cpu.cfs_period_us"),
+        ]
+        if len(quota) == 2 and quota[0].isdigit():
+            cores.append(math.ceil(int(quota[0]) / int(quota[1])))
+    return min(count or 1 for count in cores)
+
+
+def _groups(controller: str, root: Path, membership: Path) -> Iterator[Path]:
+    """Our cgroup and each one above it, since any of them may hold the limit."""
+    for line in _text(membership).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            top = root / controller if controllers else root
+            group = Path(name.lstrip("/"))
+            yield from (top / level for level in (group, *group.parents))
+
+
+def _words(path: Path) -> list[str]:
+    return _text(path).split()
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,47 @@
+"""What the operating system counts: resident memory, descriptors, threads and children."""
+
+import contextlib
+import sys
+from typing import NamedTuple
+
+import psutil
+
+
+class ProcessReading(NamedTuple):
+    rss: int
+    private: int
+    descriptors: int
+    threads: int
+    children: int
+    child_memory: int
+
+
+def read_process() -> ProcessReading:
+    process = psutil.Process()  # made anew: one from before a fork reads the parent
+    children = process.children(recursive=True)
+    child_memory = 0
+    for child in children:
+        with contextlib.suppress(psutil.Error):
+            child_memory += private_bytes(child)
+    return ProcessReading(
+        rss=process.memory_info().rss,
+        private=private_bytes(process),
+        descriptors=open_descriptors(process),
+        threads=process.num_threads(),
+        children=len(children),
+        child_memory=child_memory,
+    )
+
+
+def private_bytes(process: psutil.Process) -> int:
+    """Memory that no file backs. Unlike USS, it stays put as a fork's pages are copied."""
+    memory = process.memory_info()
+    if sys.platform == "win32":
+        return int(memory.private)
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def open_descriptors(process: psutil.Process) -> int:
+    if sys.platform == "win32":
+        return process.num_handles()
+    return process.num_fds()

@@ -1,0 +1,65 @@
+"""Live bytes in pymalloc, whose small objects no native allocator counts."""
+
+import ctypes
+import gc
+import re
+import sys
+from typing import NamedTuple
+
+_TYPICAL_BLOCK_BYTES = 64
+_LIVE = re.compile(rb"# bytes in allocated blocks\s*=\s*([\d,]+)")
+_ARENAS = re.compile(rb"bytes/arena\s*=\s*([\d,]+)")
+
+
+class PythonHeapReading(NamedTuple):
+    live: int
+    arenas: int
+
+
+def settle() -> None:
+    """Drop what Python holds only for now, so that it is not read as growth."""
+    clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
+    clear_caches()
+    # In a program that switched the collector off, garbage cycles are a real leak.
+    if gc.isenabled() and gc.get_threshold()[0]:
+        gc.collect()
+
+
+class PythonHeap:
+    """Reads pymalloc's statistics, or estimates from the block count where they are missing."""
+
+    def __init__(self) -> None:
+        self._report = ctypes.create_string_buffer(16 << 10)
+        self.exact = sys.platform != "win32" and self._bind() and self._parse() is not None
+
+    def read(self) -> PythonHeapReading:
+        if self.exact and (reading := self._parse()):
+            return reading
+        estimate = sys.getallocatedblocks() * _TYPICAL_BLOCK_BYTES
+        return PythonHeapReading(estimate, estimate)
+
+    def _bind(self) -> bool:
+        try:
+            self._library = ctypes.PyDLL(None)
+            self._library.fmemopen.restype = ctypes.c_void_p
+            self._library.fmemopen.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p]
+            self._library.fclose.argtypes = [ctypes.c_void_p]
+            self._write_report = ctypes.pythonapi["_PyObject_DebugMallocStats"]
+            self._write_report.argtypes = [ctypes.c_void_p]
+        except (AttributeError, OSError):
+            return False
+        return True
+
+    def _parse(self) -> PythonHeapReading | None:
+        stream = self._library.fmemopen(self._report, len(self._report), b"w")
+        if not stream:
+            return None
+        in_use = self._write_report(stream)
+        self._library.fclose(stream)
+        if not in_use:  # PYTHONMALLOC=malloc: the native heap counts every object
+            return PythonHeapReading(0, 0)
+        report = self._report.value
+        live, arenas = _LIVE.search(report), _ARENAS.search(report)
+        if not (live and arenas):
+            return None
+        return PythonHeapReading(*(int(match[1].replace(b",", b"")) for match in (live, arenas)))

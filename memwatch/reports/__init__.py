@@ -1,0 +1,1 @@
+"""Reports. Each is made from saved results alone, and never imports TensorFlow."""

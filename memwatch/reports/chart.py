@@ -1,0 +1,130 @@
+"""One scenario's memory against iterations."""
+
+import io
+import statistics
+import warnings
+from typing import Literal
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from memwatch.reports import wording
+from memwatch.reports.text import one_line
+from memwatch.result import SIGNALS, Result
+
+# Mid tones on a clear ground, so that one drawing suits a light page and a dark one.
+_INK, _LIVE, _RSS, _FIT, _BASELINE = "#7d8590", "#2f81f7", "#a371f7", "#e5534b", "#3fa563"
+_MOST_POINTS = 1000
+_STYLE = {
+    "font.size": 10,
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "memwatch",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    **dict.fromkeys(
+        ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), _INK
+    ),
+}
+
+
+def render_chart(
+    result: Result,
+    image_format: Literal["png", "svg"],
+    *,
+    titled: bool = True,
+    baseline_rate: float | None = None,
+) -> bytes:
+    """Needs at least two samples. Without a title, the ground is left clear for a page."""
+    image = io.BytesIO()
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        # Fixed margins: an automatic layout would draw everything twice.
+        figure = Figure(figsize=(6.4, 4.2) if titled else (5.2, 3.4))
+        margins = {"left": 0.15, "right": 0.95, "bottom": 0.14, "top": 0.8 if titled else 0.9}
+        live, rss = figure.subplots(2, sharex=True, height_ratios=(2, 1), gridspec_kw=margins)
+        _draw(result, live, rss, baseline_rate)
+        if titled:
+            title = f"{one_line(result.name, 48)}: {wording.verdict_label(result)}"
+            figure.text(0.02, 0.94, title, size=12, weight="bold")
+            figure.text(0.02, 0.89, one_line(result.summary, 96), size=8.5)
+        metadata = {"Date": None} if image_format == "svg" else None
+        figure.savefig(
+            image, format=image_format, dpi=130, transparent=not titled, metadata=metadata
+        )
+    return image.getvalue()
+
+
+def _draw(result: Result, live: Axes, rss: Axes, baseline_rate: float | None) -> None:
+    # The first epoch's one-time costs would flatten everything after them.
+    after_first = result.samples[1:] if len(result.samples) > 2 else result.samples
+    samples = after_first[:: -(-len(after_first) // _MOST_POINTS)]
+    x = [sample.iteration for sample in samples]
+    signal = SIGNALS[result.signal]
+    values = [getattr(sample, result.signal) or 0 for sample in samples]
+    gained = [value - values[0] for value in values]
+    unit, scale = _unit(gained) if signal.is_memory else ("count", 1)
+    live.plot(x, [value / scale for value in gained], color=_LIVE, label=signal.label)
+    live.set_ylabel(f"{unit} gained")
+    _draw_fit(result, live, x, gained, scale, baseline_rate)
+
+    rss_gained = [sample.rss - samples[0].rss for sample in samples]
+    unit, scale = _unit(rss_gained)
+    rss.plot(x, [value / scale for value in rss_gained], color=_RSS)
+    rss.set_ylabel(f"RSS, {unit}")
+    rss.set_xlabel("iterations")
+    rss.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    rss.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    for axes in (live, rss):
+        axes.yaxis.set_major_locator(MaxNLocator(4 if axes is live else 2))
+        if result.judged_from:
+            label = "warm-up" if axes is live else None
+            axes.axvspan(0, result.judged_from, color=_INK, alpha=0.15, linewidth=0, label=label)
+    live.legend(
+        loc="lower left",
+        bbox_to_anchor=(-0.15, 1),
+        ncols=4,
+        frameon=False,
+        fontsize=9,
+        columnspacing=1,
+        handlelength=1.2,
+    )
+
+
+def _draw_fit(
+    result: Result, axes: Axes, x: list[int], y: list[int], scale: int, baseline_rate: float | None
+) -> None:
+    judged = [point for point in zip(x, y, strict=True) if point[0] >= result.judged_from]
+    if result.verdict == "error" or not judged:
+        return
+    rate, (low, high) = result.bytes_per_iteration, result.interval
+    if not SIGNALS[result.signal].is_memory:
+        growth = next((entry for entry in result.growth if entry.signal == result.signal), None)
+        if growth is None:
+            return
+        rate, (low, high), baseline_rate = growth.per_iteration, growth.interval, None
+    ends = [judged[0][0], judged[-1][0]]
+    start = statistics.median(value - rate * (at - ends[0]) for at, value in judged)
+
+    def line(slope: float) -> list[float]:
+        return [(start + slope * (end - ends[0])) / scale for end in ends]
+
+    axes.plot(ends, line(rate), color=_FIT, linestyle="--", linewidth=1.2, label="fitted rate")
+    axes.fill_between(ends, line(low), line(high), color=_FIT, alpha=0.2, linewidth=0)
+    if baseline_rate is not None:
+        axes.plot(ends, line(baseline_rate), color=_BASELINE, linestyle=":", label="baseline")
+    if not result.growth and result.detection_limit:
+        # Room for what would have counted as growth, so that noise is not blown up.
+        bottom, top = axes.get_ylim()
+        axes.set_ylim(bottom, max(top, line(result.detection_limit)[1]))
+
+
+def _unit(values: list[int]) -> tuple[str, int]:
+    largest = max(map(abs, values))
+    if largest >= 2 << 30:
+        return "GiB", 1 << 30
+    return ("MiB", 1 << 20) if largest >= 2 << 20 else ("KiB", 1 << 10)

@@ -1,0 +1,152 @@
+"""Results on a terminal, or as plain lines in a pipe."""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from memwatch.reports import wording
+from memwatch.reports.text import one_line, printable
+from memwatch.result import SIGNALS, Result, Run
+from memwatch.units import format_size
+
+_BARS = "▁▂▃▄▅▆▇█"
+_ASCII_BARS = "_.-=+*%#"
+_SPARK_LENGTH = 12
+_PIPE_WIDTH = 1000  # a log viewer wraps by itself, and grep needs whole lines
+_MOST_EPOCH_ROWS = 12
+_STYLES = {
+    "leak": "bold red",
+    "error": "bold red",
+    "inconclusive": "yellow",
+    "fragmentation": "yellow",
+    "bounded": "cyan",
+    "clean": "green",
+}
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    return console
+
+
+def verdict_text(result: Result) -> Text:
+    return Text(
+        wording.verdict_label(result), "yellow" if result.accepted else _STYLES[result.verdict]
+    )
+
+
+def headline(result: Result) -> Text:
+    name = Text(one_line(result.name), "bold")
+    return Text("  ").join([verdict_text(result), name, Text(one_line(result.summary))])
+
+
+def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
+    alone = len(run.results) == 1
+    for result in run.results:
+        needs_words = result.exit_code or result.diagnosis or result.verdict == "fragmentation"
+        if alone or verbose or needs_words or result.notes:
+            _print_details(result, console, epochs=alone or verbose, verbose=verbose)
+    if run.results:
+        print_table(console, _summary_table(run.results, console))
+    ending = " before the run was interrupted" if run.interrupted else ""
+    console.print(f"{wording.tally(run.results)}{ending}")
+
+
+def print_table(console: Console, table: Table, indent: int = 0) -> None:
+    """Without the trailing spaces that rich pads each line with."""
+    for line in console.render_lines(Padding(table, (0, 0, 0, indent), expand=False), pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text, soft_wrap=True)
+
+
+def plain_table(*headers: str, right: Sequence[int] = ()) -> Table:
+    table = Table(box=None, pad_edge=False, show_header=any(headers), header_style="dim")
+    for index, header in enumerate(headers):
+        table.add_column(header, justify="right" if index in right else "left", overflow="fold")
+    return table
+
+
+def _print_details(result: Result, console: Console, *, epochs: bool, verbose: bool) -> None:
+    console.print(headline(result))
+    rows = plain_table("", "")
+    rows.columns[0].no_wrap = True
+    for row in wording.detail_rows(result):
+        rows.add_row(Text(row.label, "dim"), Text(one_line(row.text)))
+    if rows.row_count:
+        print_table(console, rows, indent=2)
+    if result.failure and result.failure.kind != "target":
+        for title, text in (
+            ("", result.failure.traceback),
+            ("its last output:\n", result.failure.output),
+        ):
+            for line in printable(title + text.rstrip()).splitlines() if text.strip() else ():
+                console.print(Text(f"  {line}"), soft_wrap=True)
+    if epochs and len(result.samples) > 1:
+        console.print()
+        print_table(console, _epoch_table(result, every=verbose), indent=2)
+    console.print()
+
+
+def _epoch_table(result: Result, *, every: bool) -> Table:
+    """Each epoch of a fixed plan. The hundred short ones of an open run are shown in groups."""
+    table = plain_table("epoch", "iterations", "RSS", "RSS delta", "live delta", right=range(5))
+    samples = result.samples
+    lengths = {after.iteration - before.iteration for before, after in itertools.pairwise(samples)}
+    shown = list(range(len(samples)))
+    if not every and len(lengths) > 1 and len(samples) > _MOST_EPOCH_ROWS:
+        shown = sorted({0, 1, *_evenly_spaced(result, _MOST_EPOCH_ROWS // 2)})
+    for start, end in itertools.pairwise(shown):
+        before, after = samples[start], samples[end]
+        table.add_row(
+            str(end) if end == start + 1 else f"{start + 1}-{end}",
+            f"{after.iteration:,}",
+            format_size(after.rss),
+            format_size(after.rss - before.rss, signed=True),
+            format_size(after.heap - before.heap, signed=True),
+        )
+    return table
+
+
+def _summary_table(results: Sequence[Result], console: Console) -> Table:
+    headers = ("scenario", "verdict", "an iteration", "RSS delta", "live", "time")
+    table = plain_table(*headers, right=(2, 3, 5))
+    for column in table.columns[1:]:
+        column.no_wrap = True
+    bars = _ASCII_BARS if console.options.ascii_only else _BARS
+    for result in results:
+        table.add_row(
+            Text(one_line(result.name)),
+            verdict_text(result),
+            wording.growth_label(result),
+            format_size(result.rss_growth, signed=True) if result.samples else "",
+            sparkline(result, bars),
+            f"{result.seconds:.1f} s",
+        )
+    return table
+
+
+def sparkline(result: Result, bars: str = _BARS) -> str:
+    if len(result.samples) < 3:
+        return ""
+    picked = (result.samples[index] for index in _evenly_spaced(result, _SPARK_LENGTH))
+    values = [getattr(sample, result.signal) or 0 for sample in picked]
+    # Noise below the detection limit is drawn as what it is: nothing.
+    noise = (result.detection_limit or 0) * result.iterations
+    quiet = SIGNALS[result.signal].is_memory and not result.growth
+    span = max(max(values) - min(values), 2 * noise if quiet else 0, 1)
+    return "".join(bars[round((value - min(values)) / span * (len(bars) - 1))] for value in values)
+
+
+def _evenly_spaced(result: Result, count: int) -> list[int]:
+    """The indexes of samples at even steps of iterations, after the warm-up epoch."""
+    iterations = [sample.iteration for sample in result.samples]
+    marks = (iterations[-1] * step / count for step in range(1, count + 1))
+    return [max(1, bisect.bisect_left(iterations, mark)) for mark in marks]

@@ -1,0 +1,26 @@
+"""Users' text, made safe to show."""
+
+import re
+import unicodedata
+
+_SUSPECT = re.compile(r"[^\x20-\x7e\n]")
+# Controls, direction overrides, lone surrogates, non-characters, and line separators.
+_UNPRINTABLE = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
+
+
+def printable(text: str) -> str:
+    """With everything that a terminal or a parser would act on spelled out. Keeps line breaks."""
+    return _SUSPECT.sub(lambda match: _spelled_out(match[0]), text.replace("\t", "    "))
+
+
+def one_line(text: str, longest: int | None = None) -> str:
+    line = printable(text).replace("\n", r"\n")
+    if longest and len(line) > longest:
+        return f"{line[: longest // 3]}…{line[longest // 3 + 1 - longest :]}"
+    return line
+
+
+def _spelled_out(character: str) -> str:
+    if unicodedata.category(character) in _UNPRINTABLE:
+        return character.encode("unicode_escape").decode()
+    return character

@@ -1,0 +1,80 @@
+"""Why a leak happens: where, what, who holds it, and what stops it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Site(Struct, frozen=True, kw_only=True):
+    """A line of the user's code, and the growth charged to it."""
+
+    file: str
+    line: int
+    bytes_per_iteration: float
+    function: str = ""
+    source: str = ""
+
+
+class Grower(Struct, frozen=True):
+    """One kind of thing that there is more of after each iteration."""
+
+    what: str
+    per_iteration: float
+    bytes_each: float | None = None
+    detail: str = ""
+
+
+class Holder(Struct, frozen=True, kw_only=True):
+    """The shortest path from a root to the link that grows, which is the last."""
+
+    path: list[str]
+    expression: str
+    kind: str
+    items_per_iteration: float | None = None
+
+
+class KnownLeak(Struct, frozen=True, kw_only=True):
+    """A match in the catalogue."""
+
+    name: str
+    fault: Literal["tensorflow", "usage"]
+    cause: str
+    workaround: str
+
+
+class Leak(Struct, frozen=True, kw_only=True):
+    """One cause of growth. A step can have several."""
+
+    fingerprint: str
+    bytes_per_iteration: float
+    share: float
+    sites: list[Site] = []
+    grows: list[Grower] = []
+    holder: Holder | None = None
+    unheld: str = ""
+    """What the search for a holder showed, where it found none."""
+    native_frames: list[str] = []
+    """The C++ frames that most of the growth passes through, outermost first."""
+    known: KnownLeak | None = None
+    advice: str = ""
+    """What to try. Unlike a remedy, it was not measured."""
+
+
+class Remedy(Struct, frozen=True, kw_only=True):
+    """Something that was tried in a fresh worker, and the rate that was left."""
+
+    name: str
+    bytes_per_iteration: float | None
+    action: str = ""
+    outcome: Literal["stopped", "reduced", "no effect", "failed"] = "no effect"
+
+
+class Diagnosis(Struct, frozen=True, kw_only=True):
+    sites: list[Site] = []
+    retained_by: list[str] = []
+    remedies: list[Remedy] = []
+    leaks: list[Leak] = []
+    explained_share: float | None = None
+    """The traced growth as a share of the measured growth."""
+    missing: list[str] = []
+    """What could not be found out, and why."""

@@ -1,0 +1,98 @@
+"""Results, and the run that holds them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from memwatch.result.diagnosis import Diagnosis
+from memwatch.result.measurement import Cap, Growth, Sample, SignalName
+
+FORMAT = 1
+
+Verdict = Literal["leak", "bounded", "fragmentation", "clean", "inconclusive", "error"]
+
+EXIT_LEAK, EXIT_USAGE, EXIT_ERROR, EXIT_INCONCLUSIVE = 1, 2, 3, 4
+_EXIT_PRECEDENCE = (EXIT_USAGE, EXIT_LEAK, EXIT_ERROR, EXIT_INCONCLUSIVE)
+
+
+class Failure(Struct, frozen=True):
+    """Why a scenario did not run to its end."""
+
+    kind: Literal["target", "exception", "exit", "crash", "timeout", "memory"]
+    cause: str
+    traceback: str = ""
+    output: str = ""
+
+
+class Expected(Struct, frozen=True):
+    bytes_per_iteration: float
+    reason: str
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    """One scenario's verdict and the evidence for it."""
+
+    name: str
+    verdict: Verdict
+    accepted: Literal["expected", "catalogued", "baselined"] | None = None
+    summary: str = ""
+    signal: SignalName = "heap"
+    bytes_per_iteration: float = 0.0
+    interval: tuple[float, float] = (0.0, 0.0)
+    bytes_per_hour: float | None = None
+    detection_limit: float | None = None
+    tolerance: float = 0.0
+    iterations: int = 0
+    judged_from: int = 0
+    """Iterations before this one are warm-up: the rate leaves them out."""
+    linear_over: int | None = None
+    bounded_bytes: float | None = None
+    growth: list[Growth] = []
+    caps: list[Cap] = []
+    seconds: float = 0.0
+    expected: Expected | None = None
+    violations: list[str] = []
+    """Limits that were passed. Each fails the run, whatever the verdict."""
+    notes: list[str] = []
+    failure: Failure | None = None
+    diagnosis: Diagnosis | None = None
+    samples: list[Sample] = []
+
+    @property
+    def rss_growth(self) -> int:
+        return self.samples[-1].rss - self.samples[0].rss if self.samples else 0
+
+    @property
+    def exit_code(self) -> int:
+        """What the command would exit with if this were its only result."""
+        if self.failure and self.failure.kind == "target":
+            return EXIT_USAGE
+        if self.violations or (self.verdict == "leak" and not self.accepted):
+            return EXIT_LEAK
+        if self.failure:
+            return EXIT_ERROR
+        return EXIT_INCONCLUSIVE if self.verdict == "inconclusive" else 0
+
+    def __repr__(self) -> str:
+        return f"<Result {self.name}: {self.verdict}, {self.summary}>"
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    python: str
+    tensorflow: str | None = None
+    keras: str | None = None
+    allocator: str | None = None
+    platform: str | None = None
+    memwatch: str | None = None
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    environment: Environment
+    interrupted: bool = False
+    results: list[Result]
+
+    @property
+    def exit_code(self) -> int:
+        codes = {result.exit_code for result in self.results}
+        return next((code for code in _EXIT_PRECEDENCE if code in codes), 0)

@@ -1,0 +1,73 @@
+"""Reading and writing runs."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from memwatch.errors import MemwatchError
+from memwatch.files import write_atomically
+from memwatch.result.run import FORMAT, Run
+
+Saved = TypeVar("Saved")
+
+
+def save_run(run: Run, path: str | os.PathLike[str]) -> None:
+    """Write a run as JSON, atomically."""
+    write_json(run, Path(path))
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Read what `save_run` or `--json` wrote."""
+    return convert(read_json(Path(path)), Run, Path(path))
+
+
+def write_json(saved: object, path: Path) -> None:
+    # The standard encoder, since file names and messages can hold lone surrogates.
+    text = json.dumps(msgspec.to_builtins(saved), indent=1, allow_nan=False)
+    write_atomically(path, f"{text}\n".encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A file of ours as plain data, once its format is known to be one that we read."""
+    again = "restore it, or write it again with `memwatch run`"
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise MemwatchError(f"cannot read {path}: {error.strerror}; check the path") from None
+    if not content.strip():
+        raise MemwatchError(f"{path} is empty; {again}")
+    try:
+        data = json.loads(content, parse_constant=_refuse, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise MemwatchError(f"{path} is cut short or not JSON ({error}); {again}") from None
+    version = data.get("format") if isinstance(data, dict) else None
+    if type(version) is not int or version < 1:
+        raise MemwatchError(f"{path} has no `format` number, so memwatch did not write it; {again}")
+    if version > FORMAT:
+        raise MemwatchError(
+            f"{path} has `format` {version}, but this memwatch reads up to {FORMAT}; upgrade it"
+        )
+    return dict(data)
+
+
+def convert(data: dict[str, Any], kind: type[Saved], path: Path) -> Saved:
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        raise MemwatchError(f"{path}: {error}; correct that key, or write the file again") from None
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is no number")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in data:
+            raise ValueError(f"the key {key!r} stands twice")
+        data[key] = value
+    return data

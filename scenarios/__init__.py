@@ -1,0 +1,4 @@
+"""The built-in workloads, installed as `memwatch.scenarios`.
+
+Each imports TensorFlow in its set-up, so that listing them stays quick.
+"""
