@@ -131,7 +131,7 @@ def gradient() -> Step:
 @scenario(
     "basic.Dataset",
     full_iterations=10,
-    expected_leak=ExpectedLeak(1_000, "TensorFlow keeps state for each iterator read to its end"),
+    expected_leak=ExpectedLeak(800, "TensorFlow keeps state for each iterator read to its end"),
 )
 def dataset() -> Step:
     """A dataset of (16,32,32,3) slices in batches of 2, read to its end."""

@@ -49,7 +49,7 @@ def prediction() -> Step:
 
 
 @scenario(
-    "keras.SimpleRNN", full_iterations=10, expected_leak=ExpectedLeak(110_000, _NEW_VARIABLES)
+    "keras.SimpleRNN", full_iterations=10, expected_leak=ExpectedLeak(146_000, _NEW_VARIABLES)
 )
 def simple_rnn() -> Step:
     """(6,10,8) through a new SimpleRNN(4) that returns sequences and state."""

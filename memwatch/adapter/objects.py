@@ -70,9 +70,9 @@ class TensorFlowObjects:
         if self.graph_kind(value) == _GRAPH:
             kinds = Counter(op.type for op in value.get_operations()[-added:])
             names = ", ".join(kind for kind, _ in kinds.most_common(4))
-            return Grower("op in a graph", added / iterations, detail=names)
+            return Grower("ops in a graph", added / iterations, detail=names)
         name = getattr(value, "__name__", "a function")
-        return Grower(f"trace of {name}", added / iterations, detail=_changed_arguments(value))
+        return Grower(f"traces of {name}", added / iterations, detail=_changed_arguments(value))
 
 
 def _changed_arguments(function: Any) -> str:

@@ -64,12 +64,20 @@ class ProgressView(Observer):
         for line in printable(text).splitlines() if self._verbose else ():
             self._console.print(Text(f"{one_line(name, 32)}| {line}", "dim"), soft_wrap=True)
 
+    def judged(self, result: Result) -> None:
+        self._console.print(_verdict_line(result).append("; looking for the cause"))
+
     def finished(self, result: Result) -> None:
         with self._lock:
             self._progress.remove_task(self._tasks.pop(result.name))
             self._finished += 1
             if self._total > 1:
-                parts = [f"[{self._finished}/{self._total}]", one_line(result.name)]
-                line = Text(" ".join(parts) + ": ").append(terminal.verdict_text(result))
-                growth = wording.growth_label(result)
-                self._console.print(line.append(f", {growth} an iteration" if growth else ""))
+                self._console.print(
+                    Text(f"[{self._finished}/{self._total}] ") + _verdict_line(result)
+                )
+
+
+def _verdict_line(result: Result) -> Text:
+    growth = wording.growth_label(result)
+    line = Text(f"{one_line(result.name)}: ").append(terminal.verdict_text(result))
+    return line.append(f", {growth} an iteration" if growth else "")

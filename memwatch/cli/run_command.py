@@ -1,5 +1,6 @@
 """memwatch run"""
 
+import dataclasses
 from pathlib import Path
 from typing import Any, get_args
 
@@ -33,7 +34,7 @@ from memwatch.suite.targets import Target, snippet
 @click.option(
     "--explain/--no-explain",
     default=None,
-    help="Explain every leak, or none.  [default: those that are not expected]",
+    help="Explain every leak, or none.  [default: all, but for expected leaks under --all]",
 )
 @click.option(
     "--clear-session",
@@ -75,6 +76,8 @@ def run_command(
     from memwatch.result.storage import save_run
 
     settings = Settings(**{name: value for name, value in flags.items() if value is not None})
+    if everything and not settings.explain:
+        settings = dataclasses.replace(settings, explain_expected=False)
     typed = _typed_targets(targets, everything, code, setup)
     for path in filter(None, (json_file, report and report / "run.json")):
         check_writable(path)

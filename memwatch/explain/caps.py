@@ -1,6 +1,8 @@
 """Containers that are filling towards a limit that they state."""
 
-from collections.abc import Callable
+import collections
+import re
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -8,11 +10,11 @@ from memwatch.explain import containers
 from memwatch.explain.framework import Framework
 from memwatch.explain.heap_tree import HeapTree
 from memwatch.explain.paths import expression, path_to
-from memwatch.explain.user_code import UserCode
+from memwatch.explain.user_code import UserCode, loaded_modules, namespace
 from memwatch.result import Cap
 
 _WALK_SECONDS = 5.0
-_MOST_CAPS = 64
+_MOST_CAPS = 32
 _HEADER_BYTES = 24  # what the collector and the allocator add to an object, on average
 
 
@@ -21,8 +23,8 @@ class CapWatch:
 
     def __init__(self, step: object, code: UserCode, framework: Framework) -> None:
         self._step, self._code, self._framework = step, code, framework
-        # A short walk: a container that it misses only looks to have filled faster.
-        tree = self._walk(_WALK_SECONDS / 10)
+        tree = self._walk(_WALK_SECONDS / 5)
+        self._saw_all = tree.complete
         self._lengths_before = {
             id(tree.objects[node]): tree.lengths[id(tree.objects[node])] for node in _capped(tree)
         }
@@ -34,16 +36,20 @@ class CapWatch:
             (tree.objects[node], cap)
             for node in _capped(tree)
             if (cap := self._estimated(tree, node, iterations))
-        ][:_MOST_CAPS]
+        ]
+        found.sort(key=lambda entry: -entry[1].items_per_iteration * entry[1].bytes_per_item)
+        del found[_MOST_CAPS:]
         del tree  # it holds every item alive
         if live_bytes is None:
             return [cap for _, cap in found]
+        re.purge()  # its cache would keep compiled patterns alive that others hold too
         return [_weighed(container, cap, live_bytes) for container, cap in found]
 
     def _estimated(self, tree: HeapTree, node: int, iterations: int) -> Cap | None:
         container = tree.objects[node]
         items, limit = tree.lengths[id(container)], containers.stated_limit(container) or 0
-        added = items - self._lengths_before.get(id(container), 0)
+        # One that a cut-off first walk missed may have been this full all along.
+        added = items - self._lengths_before.get(id(container), 0 if self._saw_all else items)
         if added <= 0 or items >= limit:
             return None
         objects, pending = 0, [node]
@@ -61,7 +67,16 @@ class CapWatch:
         )
 
     def _walk(self, seconds: float) -> HeapTree:
-        return HeapTree(self._step, self._code, self._framework, seconds, libraries=False)
+        caches = list(_module_level_caps())
+        return HeapTree(self._step, self._code, self._framework, seconds, more_roots=caches)
+
+
+def _module_level_caps() -> Iterator[tuple[str, object]]:
+    """Libraries have them too: saving checkpoints fills the 32,768 entries of fnmatch's cache."""
+    for module_name, module in loaded_modules().items():
+        for name, value in list(namespace(module).items()):
+            if type(value) is containers.LRU_CACHE or type(value) is collections.deque:
+                yield f"{module_name}.{name}", value
 
 
 def _capped(tree: HeapTree) -> list[int]:

@@ -10,6 +10,9 @@ import msgspec
 from memwatch.explain.allocations import Allocation
 from memwatch.result import KnownLeak
 
+# Building a kernel for the eager cache, as opposed to running one.
+_SHORTHANDS = {"{kernel}": r"KernelAndDevice\w+::Init|::Instantiate|::CreateItem|AddKernelToCache"}
+
 
 class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
@@ -44,6 +47,9 @@ def match(allocation: Allocation) -> Entry | None:
     ]
     frames = "\n".join([*python, *allocation.native])
     for entry in entries():
-        if any(all(re.search(part, frames) for part in option) for option in entry.fingerprint):
+        if any(
+            all(re.search(_SHORTHANDS.get(part, part), frames) for part in option)
+            for option in entry.fingerprint
+        ):
             return entry
     return None

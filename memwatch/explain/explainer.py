@@ -13,14 +13,13 @@ from memwatch.explain.line_deltas import line_that_gains
 from memwatch.explain.native_tracing import NativeTracingUnavailable, native_growth
 from memwatch.explain.python_pass import Scene, search_libraries, trace_python
 from memwatch.explain.user_code import Line, site_at
-from memwatch.result import SIGNALS, Diagnosis, Grower, Leak, Result, SignalName, Site
+from memwatch.result import HEAP_SIGNALS, SIGNALS, Diagnosis, Grower, Leak, Result, SignalName, Site
 
 _ENOUGH = 0.8
 _WORTH_A_SEARCH = 0.15
-_HEAP_SIGNALS: tuple[SignalName, ...] = ("heap", "python_heap", "device")
 
 _NO_PYTHON_HOLDER = "no Python object holds it, which points at native code"
-_NO_OWN_HOLDER = "none of your objects holds it, which points at native code"
+_NO_OWN_HOLDER = "none of your objects"
 _GARBAGE = "nothing: it is garbage in cycles, and the collector is switched off"
 _UNFINISHED = "not found: the heap was too large to search in time"
 
@@ -34,11 +33,11 @@ class Explainer:
         self._rates = {growth.signal: growth.per_iteration for growth in result.growth}
         self._capped = {cap.path for cap in result.caps}
         self._onset = _onset(result)
-        self._heap_signal: SignalName = result.signal if result.signal in _HEAP_SIGNALS else "heap"
+        self._heap_signal: SignalName = result.signal if result.signal in HEAP_SIGNALS else "heap"
         # All that grows is traced, capped containers too; the verdict's rate leaves those out.
         self._gross = self._rates.get(self._heap_signal, 0.0)
         self._measured = result.bytes_per_iteration
-        self._other_signals = [s for s in self._rates if s not in _HEAP_SIGNALS]
+        self._other_signals = [s for s in self._rates if s not in HEAP_SIGNALS]
         if "threads" in self._other_signals and "mapped" in self._other_signals:
             self._other_signals.remove("mapped")  # their stacks
         self._signal = result.signal
@@ -52,7 +51,11 @@ class Explainer:
     def look_at_python(self) -> Diagnosis:
         """Resources, Python's allocations and their holders."""
         self._scene.advance(max(2, self._onset), 10.0)
-        self._other_leaks = [self._other_leak(signal) for signal in self._other_signals]
+        for signal in sorted(self._other_signals, key=lambda signal: signal != self._signal):
+            leak = self._other_leak(signal)
+            # Mappings with no line of their own come with some larger leak, as compiled code does.
+            if leak.sites or signal == self._signal or signal != "mapped":
+                self._other_leaks.append(leak)
         if self._gross:
             findings = trace_python(self._scene, self._gross)
             self._allocations, self._held = findings.allocations, findings.held
@@ -171,29 +174,28 @@ class Explainer:
     def _diagnosis(self) -> Diagnosis:
         causes = self._reported()
         traced = sum(cause.rate for cause in causes)
-        on_heap = self._measured if self._signal in _HEAP_SIGNALS else self._gross
+        on_heap = self._measured if self._signal in HEAP_SIGNALS else self._gross
         for cause in causes:
             self._describe_unheld(cause)
         found = [leaks.finished(cause, on_heap, traced) for cause in causes]
-        others = sorted(
-            self._other_leaks, key=lambda leak: not leak.fingerprint.startswith(self._signal)
-        )
-        found = found + others if self._signal in _HEAP_SIGNALS else others + found
+        others = self._other_leaks
+        found = found + others if self._signal in HEAP_SIGNALS else others + found
         holder = next((leak.holder for leak in found if leak.holder), None)
         missing = list(self._missing)
         if not any(leak.sites for leak in found):
             missing.append("no line of your code could be tied to the growth")
         return Diagnosis(
-            sites=_ranked_sites(found, heap_first=self._signal in _HEAP_SIGNALS),
+            sites=_ranked_sites(found, heap_first=self._signal in HEAP_SIGNALS),
             retained_by=holder.path if holder else [],
             leaks=found,
-            explained_share=traced / on_heap if self._signal in _HEAP_SIGNALS and on_heap else None,
+            explained_share=traced / on_heap if self._signal in HEAP_SIGNALS and on_heap else None,
             missing=missing,
         )
 
     def _describe_unheld(self, cause: Cause) -> None:
         python = sum(e.bytes_per_iteration for _, e in cause.allocations if e.small_object)
-        cause.unheld = self._unheld
+        all_native = python < cause.rate / 20 and self._unheld == _NO_OWN_HOLDER
+        cause.unheld = _NO_PYTHON_HOLDER if all_native else self._unheld
         if python and not cause.entry and self._unheld in (_GARBAGE, _NO_PYTHON_HOLDER):
             cause.grows = self._unheld_grows
             garbage = self._unheld == _GARBAGE

@@ -9,7 +9,7 @@ import gc
 import sys
 import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,7 +42,14 @@ class HeapTree:
     """Node `i` is `objects[i]`; parents come before their children."""
 
     def __init__(
-        self, step: object, code: UserCode, framework: Framework, seconds: float, *, libraries: bool
+        self,
+        step: object,
+        code: UserCode,
+        framework: Framework,
+        seconds: float,
+        *,
+        libraries: bool = False,
+        more_roots: Sequence[tuple[str, object]] = (),
     ) -> None:
         self.objects: list[Any] = []
         self.parents: list[int] = []
@@ -59,7 +66,7 @@ class HeapTree:
         self._seen = {id(namespace(module)) for module in modules.values()}
         self._seen |= {id(sys.modules), id(sys.path_importer_cache)}
         self._walk([(name, namespace(module)) for name, module in own.items()])
-        self._walk([("step", step), *self._running_frames()], unless_seen=True)
+        self._walk([("step", step), *self._running_frames(), *more_roots], unless_seen=True)
         if libraries:
             others = sorted(modules.keys() - own.keys(), key=lambda name: (name.count("."), name))
             self._walk([(n, namespace(modules[n])) for n in others if not n.startswith("memwatch")])

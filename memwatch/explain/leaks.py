@@ -71,27 +71,33 @@ def sort_into_causes(
         elif line in holder_of:
             cause = causes[id(holder_of[line])]
             cause.held = holder_of[line]
-        elif not allocation.stack or framework.owns_file(allocation.stack[0][0]):
+        elif not line or framework.owns_file(allocation.stack[0][0]):
             in_framework.append((line, allocation))
             continue
         else:
             cause = causes[line]
         cause.allocations.append((line, allocation))
-    _fold_into_known(in_framework, causes)
+    _fold(in_framework, causes)
     return sorted(causes.values(), key=lambda cause: -cause.rate)
 
 
-def _fold_into_known(
-    rest: list[tuple[Line | None, Allocation]], causes: dict[object, Cause]
-) -> None:
-    """A known leak's fingerprint catches most of its stacks. The rest, on its line, are its too."""
+def _fold(rest: list[tuple[Line | None, Allocation]], causes: dict[object, Cause]) -> None:
+    """A fingerprint catches most stacks of a known leak; the rest on its line are its too.
+
+    What has no line at all goes with the largest cause, unless it is larger still.
+    """
     by_line: dict[Line | None, Cause] = defaultdict(Cause)
     for line, allocation in rest:
         by_line[line].allocations.append((line, allocation))
-    known = sorted((cause for cause in causes.values() if cause.entry), key=lambda c: -c.rate)
-    for line, remainder in by_line.items():
-        owners = (c for c in known if c.rate > remainder.rate and (not line or line in c.lines))
-        (next(owners, None) or causes[line]).allocations += remainder.allocations
+    for line in sorted(by_line, key=lambda line: line is None):
+        owners = [
+            cause
+            for cause in causes.values()
+            if cause.rate > by_line[line].rate
+            and (not line or (cause.entry and line in cause.lines))
+        ]
+        owner = max(owners, key=lambda cause: cause.rate) if owners else causes[line]
+        owner.allocations += by_line[line].allocations
 
 
 def worth_reporting(cause: Cause, measured: float) -> bool:
@@ -158,11 +164,11 @@ def fingerprint(label: str | None, holder: Holder | None, sites: list[Site]) -> 
 
 def _blocks(cause: Cause) -> list[Grower]:
     blocks = sum(allocation.blocks_per_iteration for _, allocation in cause.allocations)
-    return [Grower("heap block", blocks, cause.rate / blocks)] if blocks >= 0.01 else []
+    return [Grower("heap blocks", blocks, cause.rate / blocks)] if blocks >= 0.01 else []
 
 
 def _shared_frames(cause: Cause) -> list[str]:
-    """The Python entry point and the C++ frames that at least a third of the bytes pass through."""
+    """The Python entry point and the C++ frames that much of the growth passes through."""
     weights: Counter[str] = Counter()
     best: dict[tuple[str, ...], float] = defaultdict(float)
     for _, allocation in cause.allocations:
@@ -170,7 +176,7 @@ def _shared_frames(cause: Cause) -> list[str]:
             frames = (*allocation.native, *allocation.functions[:1])
             best[frames] += allocation.bytes_per_iteration
             weights.update(dict.fromkeys(frames, round(allocation.bytes_per_iteration)))
-    shared = {frame for frame, weight in weights.items() if weight >= cause.rate / 3}
+    shared = {frame for frame, weight in weights.items() if weight >= 0.4 * cause.rate}
     heaviest = max(
         best, key=lambda frames: (len(shared.intersection(frames)), best[frames]), default=()
     )

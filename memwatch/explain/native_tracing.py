@@ -14,7 +14,9 @@ from memwatch.probes.python_heap import settle
 _FEWEST_ITERATIONS = 8
 _ROUND_SECONDS = 0.4
 _INTERPRETER = re.compile(r"_?Py[A-Z_]|(cfunction|method|slot|type)_\w*call")
-_NOT_WORTH_NAMING = re.compile(r"std::|__gnu_cxx::|absl::|operator new|pybind11::|<|$")
+_NOT_WORTH_NAMING = re.compile(
+    r"std::|__gnu_cxx::|absl::|operator new|pybind11::|TFE_|tsl::port::|<|$"
+)
 
 _Key = tuple[tuple[Line, ...], tuple[str, ...], tuple[str, ...]]
 

@@ -63,9 +63,13 @@ def steady_growth(snapshots: list[Snapshot]) -> list[Allocation]:
         if gain <= 0:
             continue
         steps = [b.sizes[key] - a.sizes[key] for a, b in itertools.pairwise(snapshots)]
-        if min(steps) >= 0 and sum(step > 0 for step in steps) >= 2:
-            blocks = (last.blocks[key] - first.blocks[key]) / iterations
-            found.append(Allocation(gain / iterations, blocks, key[0], small_object=key[1]))
+        stack, small = key
+        blocks = last.blocks[key] - first.blocks[key]
+        # A large block grows by being resized now and then; small objects have to keep coming.
+        if min(steps) >= 0 and sum(step > 0 for step in steps) >= (len(steps) if small else 2):
+            found.append(
+                Allocation(gain / iterations, blocks / iterations, stack, small_object=small)
+            )
     return found
 
 

@@ -7,11 +7,21 @@ from msgspec.structs import replace
 
 from memwatch.judge.signals import FEWEST_EPOCHS, Trends, find_trends
 from memwatch.judge.trend import Trend
-from memwatch.result import SIGNALS, Cap, Growth, Instrument, Result, Sample, SignalName
+from memwatch.result import (
+    HEAP_SIGNALS,
+    SIGNALS,
+    Cap,
+    Growth,
+    Instrument,
+    Result,
+    Sample,
+    SignalName,
+)
 from memwatch.units import counted, format_number, format_size
 
 _BOUNDED_FROM = 256 << 10
 _FRAGMENTATION_FROM = 32 << 20
+_LEAST_CAP_SHARE = 0.02
 # How far short of the growth a capped container may fall, and still account for it.
 _CAP_SLACK = {True: 0.05, False: 0.25}
 
@@ -106,10 +116,12 @@ def _leak_or_capped(
     signal = leaking[0]
     memory: SignalName = next((s for s in leaking if SIGNALS[s].is_memory), "heap")
     trend = trends[signal]
-    result = replace(_with_rate(result, memory, trends[memory]), signal=signal, caps=list(caps))
+    least = _LEAST_CAP_SHARE * trends[memory].rate.value
+    caps = [cap for cap in caps if cap.items_per_iteration * cap.bytes_per_item > least > 0]
+    result = replace(_with_rate(result, memory, trends[memory]), signal=signal, caps=caps)
     linear_over = result.iterations - trend.start
     notes = list(result.notes)
-    if caps and set(leaking) <= {"heap", "python_heap", "device"}:
+    if caps and set(leaking) <= set(HEAP_SIGNALS):
         filling = sum(cap.items_per_iteration * cap.bytes_per_item for cap in caps)
         slack = _CAP_SLACK[all(cap.weighed for cap in caps)] * trend.rate.value
         if trend.rate.low - filling <= max(slack, result.tolerance):
@@ -117,6 +129,9 @@ def _leak_or_capped(
         result = _less(result, filling)
         names = " and ".join(cap.path for cap in caps)
         notes.append(f"{format_size(filling)} an iteration more goes to {names}, which has a cap")
+    if signal == "python_heap" and trends["heap"].rate.low > 1.5 * trend.rate.high:
+        whole = format_size(trends["heap"].rate.value)
+        notes.append(f"the whole heap rose by {whole} an iteration, too briefly to call it steady")
     if trend.doubtful:
         notes.append(f"the growth is slowing, so it may yet stop: {_more_time(result)}")
     if SIGNALS[signal].is_memory:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from memwatch.monitor.settings import Settings
-from memwatch.result import SIGNALS, Expected, Result
+from memwatch.result import HEAP_SIGNALS, SIGNALS, Expected, Result
 from memwatch.suite.scenario import ExpectedLeak
 from memwatch.units import format_size
 
@@ -41,7 +41,10 @@ def with_catalogue(result: Result, settings: Settings) -> Result:
         return result
     catalogued = sum(leak.bytes_per_iteration for leak in known)
     others = [leak for leak in leaks if leak not in known]
-    if any(not 0 < leak.bytes_per_iteration <= settings.tolerance for leak in others):
+    beside_the_heap = any(growth.signal not in HEAP_SIGNALS for growth in result.growth)
+    if beside_the_heap or any(
+        not 0 < leak.bytes_per_iteration <= settings.tolerance for leak in others
+    ):
         return _noted(result, "--allow-known covers only TensorFlow's part, and there is more")
     if catalogued < _CATALOGUED_SHARE * result.interval[0]:
         share = f"{catalogued / result.bytes_per_iteration:.0%}"

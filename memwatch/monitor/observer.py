@@ -12,6 +12,9 @@ class Observer:
 
     def progressed(self, name: str, iterations: int, share: float, latest: Sample) -> None: ...
 
+    def judged(self, result: Result) -> None:
+        """There is a verdict, and an explanation is still to come."""
+
     def busy_with(self, name: str, activity: str) -> None: ...
 
     def printed(self, name: str, text: str) -> None: ...

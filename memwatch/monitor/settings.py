@@ -23,7 +23,8 @@ class Settings:
     tolerance: float = 0.0
     clear_session: bool = False
     explain: bool | None = None
-    """None explains each leak that is not expected."""
+    """None explains in a worker, and not in the calling process."""
+    explain_expected: bool = True
     strict: bool = False
     allow_known: bool = False
     max_rss_growth: float | None = None

@@ -32,6 +32,7 @@ class Trial:
         self.observer.started(self.target.name)
         self.result = self._measure()
         if self._wants_explaining(self.result):
+            self.observer.judged(self.result)
             follow_up = FollowUp(self.target, self.settings, self.workshop, self.observer)
             for explained in follow_up.stages(self.result):
                 self.result = explained
@@ -41,9 +42,9 @@ class Trial:
     def _wants_explaining(self, result: Result) -> bool:
         if result.verdict not in ("leak", "fragmentation"):
             return False
-        if self.settings.explain is None:
-            return not result.accepted
-        return self.settings.explain
+        if result.accepted and not self.settings.explain_expected:
+            return False
+        return self.settings.explain is not False
 
     def _measure(self) -> Result:
         name, settings = self.target.name, self.settings

@@ -118,8 +118,8 @@ def _one_leak_rows(leak: Leak) -> Iterator[Row]:
 
 def _grower(grower: Grower) -> str:
     each = f", {format_size(grower.bytes_each)} each" if grower.bytes_each else ""
-    detail = f": {grower.detail}" if grower.detail else ""
-    return f"+{format_number(grower.per_iteration)} {grower.what} an iteration{each}{detail}"
+    detail = f" ({grower.detail})" if grower.detail else ""
+    return f"{grower.what}: +{format_number(grower.per_iteration)} an iteration{each}{detail}"
 
 
 def _holder(holder: Holder) -> str:

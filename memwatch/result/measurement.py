@@ -30,6 +30,10 @@ SIGNALS: dict[SignalName, Signal] = {
 }
 
 
+HEAP_SIGNALS: tuple[SignalName, ...] = ("heap", "python_heap", "device")
+"""The signals that objects in this process, and so holders and allocation tracers, account for."""
+
+
 class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The process at the end of an epoch. A signal that cannot be read is None."""
 
