@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from msgspec.structs import replace as replace_site
+from msgspec.structs import replace as amend
 
 from memwatch.explain import advice, leaks, resources
 from memwatch.explain.allocations import Allocation, most_iterations
@@ -79,7 +79,7 @@ class Explainer:
             except NativeTracingUnavailable as reason:
                 self._missing.append(f"native allocations were not traced: {reason}")
         self._place_the_rest()
-        return self._diagnosis()
+        return amend(self._diagnosis(), complete=not self._missing and self._unheld != _UNFINISHED)
 
     def _trace_native(self, python: list[Allocation], *, with_frames: bool) -> None:
         native = native_growth(self._scene.advance, self._gross, with_frames=with_frames)
@@ -176,9 +176,16 @@ class Explainer:
         traced = sum(cause.rate for cause in causes)
         on_heap = self._measured if self._signal in HEAP_SIGNALS else self._gross
         for cause in causes:
-            self._describe_unheld(cause)
-        found = [leaks.finished(cause, on_heap, traced) for cause in causes]
+            if not cause.held:
+                self._describe_unheld(cause)
         others = self._other_leaks
+        # The objects that come with each leaked thread or descriptor are no second leak.
+        taken = {(site.file, site.line) for leak in others for site in leak.sites}
+        found = [
+            leak
+            for leak in (leaks.finished(cause, on_heap, traced) for cause in causes)
+            if leak.holder or leak.known or not taken & {(s.file, s.line) for s in leak.sites}
+        ]
         found = found + others if self._signal in HEAP_SIGNALS else others + found
         holder = next((leak.holder for leak in found if leak.holder), None)
         missing = list(self._missing)
@@ -194,7 +201,9 @@ class Explainer:
 
     def _describe_unheld(self, cause: Cause) -> None:
         python = sum(e.bytes_per_iteration for _, e in cause.allocations if e.small_object)
-        all_native = python < cause.rate / 20 and self._unheld == _NO_OWN_HOLDER
+        all_native = (
+            python <= (cause.rate / 20 if cause.entry else 0) and self._unheld == _NO_OWN_HOLDER
+        )
         cause.unheld = _NO_PYTHON_HOLDER if all_native else self._unheld
         if python and not cause.entry and self._unheld in (_GARBAGE, _NO_PYTHON_HOLDER):
             cause.grows = self._unheld_grows
@@ -209,7 +218,7 @@ def _ranked_sites(found: list[Leak], *, heap_first: bool) -> list[Site]:
     for site in (site for leak in found for site in leak.sites):
         earlier = merged.get((site.file, site.line))
         more = earlier.bytes_per_iteration if earlier else 0
-        merged[site.file, site.line] = replace_site(
+        merged[site.file, site.line] = amend(
             site, bytes_per_iteration=site.bytes_per_iteration + more
         )
     sites = list(merged.values())

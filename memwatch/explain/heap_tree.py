@@ -68,7 +68,14 @@ class HeapTree:
         self._walk([(name, namespace(module)) for name, module in own.items()])
         self._walk([("step", step), *self._running_frames(), *more_roots], unless_seen=True)
         if libraries:
-            others = sorted(modules.keys() - own.keys(), key=lambda name: (name.count("."), name))
+            # Of two paths as short, the one from a module that the user imported reads better.
+            imported = {
+                id(value) for module in own.values() for value in namespace(module).values()
+            }
+            others = sorted(
+                modules.keys() - own.keys(),
+                key=lambda name: (id(modules[name]) not in imported, name.count("."), name),
+            )
             self._walk([(n, namespace(modules[n])) for n in others if not n.startswith("memwatch")])
         self._rules.clear()  # they refer to this tree, which should go as soon as it is dropped
         self.totals = list(self.sizes)

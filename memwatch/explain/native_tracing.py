@@ -15,7 +15,8 @@ _FEWEST_ITERATIONS = 8
 _ROUND_SECONDS = 0.4
 _INTERPRETER = re.compile(r"_?Py[A-Z_]|(cfunction|method|slot|type)_\w*call")
 _NOT_WORTH_NAMING = re.compile(
-    r"std::|__gnu_cxx::|absl::|operator new|pybind11::|TFE_|tsl::port::|<|$"
+    r"std::|__gnu_cxx::|absl::|operator new|pybind11::|<|$"
+    r"|TFE_|tsl::port::|tensorflow::(CustomDeviceOp|Eager\w*(::\w*)?Execute|DoEager|ExecuteNode)"
 )
 
 _Key = tuple[tuple[Line, ...], tuple[str, ...], tuple[str, ...]]

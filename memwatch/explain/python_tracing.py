@@ -1,7 +1,9 @@
 """Python's allocations, NumPy's included, from tracemalloc."""
 
 import contextlib
+import ctypes
 import itertools
+import sys
 import tracemalloc
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from memwatch.probes.python_heap import settle
 # The user's line is often 50 frames above the allocation. Unused depth costs nothing.
 _DEPTH = 256
 _LARGEST_SMALL_OBJECT = 512
+_INSTANCE_HEADER = 4 * ctypes.sizeof(ctypes.c_void_p)  # two for the collector, two for its dict
 
 _Key = tuple[tuple[Line, ...], bool]
 
@@ -75,5 +78,11 @@ def steady_growth(snapshots: list[Snapshot]) -> list[Allocation]:
 
 def origin(value: object) -> tuple[Line, ...]:
     """The stack that allocated an object, innermost first; empty if it predates tracing."""
-    traceback = tracemalloc.get_object_traceback(value)
-    return traceback._frames[::-1] if traceback else ()  # type: ignore[attr-defined]
+    if traceback := tracemalloc.get_object_traceback(value):
+        return tuple((frame.filename, frame.lineno) for frame in reversed(traceback))
+    # Python 3.11 looks at the wrong address for instances of classes, tensors among them.
+    look_up = getattr(ctypes.pythonapi, "_PyTraceMalloc_GetTraceback", None)
+    if sys.version_info[:2] != (3, 11) or look_up is None:
+        return ()
+    look_up.restype, look_up.argtypes = ctypes.py_object, [ctypes.c_uint, ctypes.c_size_t]
+    return look_up(0, id(value) - _INSTANCE_HEADER) or ()

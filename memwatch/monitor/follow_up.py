@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import time
 from typing import Literal
 
 from msgspec.structs import replace
@@ -33,28 +33,26 @@ class FollowUp:
         limits = dataclasses.replace(workshop.limits, seconds=settings.timeout or _EXPLAIN_SECONDS)
         self._workshop = dataclasses.replace(workshop, limits=limits)
 
-    def stages(self, result: Result) -> Iterator[Result]:
-        """The result with more of its diagnosis each time. The verdict never changes."""
-        diagnosis = Diagnosis()
-        if result.verdict == "leak":
-            self._observer.busy_with(result.name, "explaining")
-            stage = "the explanation"
-            try:
-                with self._subject() as subject:
-                    diagnosis = subject.worker.call(Bench.look_at_python, result)
-                    yield replace(result, diagnosis=diagnosis)
-                    stage = "the native part of the explanation"
-                    diagnosis = subject.worker.call(Bench.look_at_native)
-            except WorkerFailed as failed:
-                missing = f"{stage} did not finish: {failed.failure.cause}"
-                diagnosis = replace(diagnosis, missing=[*diagnosis.missing, missing])
-        result = replace(result, diagnosis=diagnosis)
-        yield result
-        for name, holder in _fitting(result):
-            self._observer.busy_with(result.name, "trying remedies")
-            remedy = self._try(result, name, holder)
-            diagnosis = replace(diagnosis, remedies=[*diagnosis.remedies, remedy])
-            yield replace(result, diagnosis=diagnosis)
+    def explained(self, result: Result) -> Result:
+        """Whatever becomes of the explanation, the verdict stands."""
+        self._observer.busy_with(result.name, "explaining")
+        started, diagnosis, stage = time.monotonic(), Diagnosis(), "the explanation"
+        try:
+            with self._subject() as subject:
+                diagnosis = subject.worker.call(Bench.look_at_python, result)
+                stage = "the native part of the explanation"
+                diagnosis = subject.worker.call(Bench.look_at_native)
+        except WorkerFailed as failed:
+            missing = f"{stage} did not finish: {failed.failure.cause}"
+            diagnosis = replace(diagnosis, missing=[*diagnosis.missing, missing])
+        return replace(result, diagnosis=replace(diagnosis, seconds=time.monotonic() - started))
+
+    def with_remedies(self, result: Result) -> Result:
+        self._observer.busy_with(result.name, "trying remedies")
+        started, diagnosis = time.monotonic(), result.diagnosis or Diagnosis()
+        remedies = [self._try(result, name, holder) for name, holder in _fitting(result)]
+        seconds = diagnosis.seconds + time.monotonic() - started
+        return replace(result, diagnosis=replace(diagnosis, remedies=remedies, seconds=seconds))
 
     def _subject(
         self, variables: dict[str, str] | None = None
@@ -85,7 +83,9 @@ class FollowUp:
             trend = find_trends(samples, subject.instrument)[signal]
             filling = sum(cap.items_per_iteration * cap.bytes_per_item for cap in result.caps)
             before, left = result.bytes_per_iteration, trend.rate.value - filling
-            stopped = left < before / 20 and (trend.shape != "growing" or filling > 0)
+            stopped = left < before / 50 or (
+                trend.shape == "flat" and left < trend.limit < before / 2
+            )
         outcome: Literal["stopped", "reduced", "no effect"] = (
             "stopped" if stopped else "reduced" if left < 0.8 * before else "no effect"
         )

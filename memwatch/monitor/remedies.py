@@ -39,7 +39,8 @@ def _in_onednn(result: Result) -> bool:
 
 
 def _may_be_garbage(result: Result) -> bool:
-    return any(leak.unheld and not (leak.known or leak.native_frames) for leak in _leaks(result))
+    python_grows = any(growth.signal == "python_heap" for growth in result.growth)
+    return python_grows and any(leak.unheld and not leak.known for leak in _leaks(result))
 
 
 def _fragmented(result: Result) -> bool:

@@ -11,7 +11,7 @@ from memwatch.monitor.settings import DEFAULT_BUDGET
 from memwatch.result import SIGNALS, Instrument, Result, Sample, SignalName
 
 # At the default budget. All four scale with it, so a longer budget can outlast a larger cache.
-_LINEAR_ITERATIONS = 50_000
+_LINEAR_ITERATIONS = 40_000
 _FLAT_SECONDS = 1.5
 _NOISY_SECONDS = 4.0
 _LARGEST_GROWTH = 2 << 30
@@ -68,7 +68,7 @@ class StoppingRule:
             if self.expected_rate and 0.5 < trend.rate.value / self.expected_rate < 1.5:
                 return iterations >= _EXPECTED_ITERATIONS and elapsed >= _FLAT_SECONDS * self._scale
             if trend.rate.value < _SMALLEST_CACHE_ENTRY:
-                wanted *= 0.4
+                wanted /= 2
         return iterations >= wanted
 
     def _stayed_flat(

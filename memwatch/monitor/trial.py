@@ -30,21 +30,20 @@ class Trial:
 
     def run(self) -> None:
         self.observer.started(self.target.name)
+        follow_up = FollowUp(self.target, self.settings, self.workshop, self.observer)
         self.result = self._measure()
         if self._wants_explaining(self.result):
             self.observer.judged(self.result)
-            follow_up = FollowUp(self.target, self.settings, self.workshop, self.observer)
-            for explained in follow_up.stages(self.result):
-                self.result = explained
-            self.result = acceptance.with_catalogue(self.result, self.settings)
+            if self.result.verdict == "leak":
+                explained = follow_up.explained(self.result)
+                self.result = acceptance.with_catalogue(explained, self.settings)
+            self.result = follow_up.with_remedies(self.result)
         self.observer.finished(self.result)
 
     def _wants_explaining(self, result: Result) -> bool:
-        if result.verdict not in ("leak", "fragmentation"):
+        if result.verdict not in ("leak", "fragmentation") or self.settings.explain is False:
             return False
-        if result.accepted and not self.settings.explain_expected:
-            return False
-        return self.settings.explain is not False
+        return self.settings.explain_expected or not result.accepted
 
     def _measure(self) -> Result:
         name, settings = self.target.name, self.settings

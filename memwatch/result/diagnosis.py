@@ -78,3 +78,6 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     """The traced growth as a share of the measured growth."""
     missing: list[str] = []
     """What could not be found out, and why."""
+    complete: bool = False
+    """Whether every search ran to its end, so that the fingerprints can be compared."""
+    seconds: float = 0.0
