@@ -79,5 +79,5 @@ class ProgressView(Observer):
 
 def _verdict_line(result: Result) -> Text:
     growth = wording.growth_label(result)
-    line = Text(f"{one_line(result.name)}: ").append(terminal.verdict_text(result))
+    line = Text(f"{one_line(result.name, 70)}: ").append(terminal.verdict_text(result))
     return line.append(f", {growth} an iteration" if growth else "")

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import weakref
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -40,7 +41,8 @@ class HolderSearch:
         roots = [root for root in self._tree.children.get(-1, []) if self._is_old(root)]
         found = [hit for root in roots for hit in self._descend(root, 0)]
         found.sort(key=lambda hit: -hit[1])
-        return [self._describe(node, gain) for node, gain in found[:_MOST_HOLDERS]]
+        growing = [self._describe(node, gain) for node, gain in found[:_MOST_HOLDERS]]
+        return sorted(growing, key=_only_weak_references)
 
     def _descend(self, node: int, depth: int) -> Iterator[tuple[int, int]]:
         """The nodes at or below this one whose own items account for growth, and how much."""
@@ -131,6 +133,12 @@ class HolderSearch:
     def _added_items(self, node: int) -> int:
         key = id(self._tree.objects[node])
         return self._tree.lengths.get(key, 0) - self._before.lengths.get(key, 0)
+
+
+def _only_weak_references(growing: Growing) -> bool:
+    """A registry of weak references grows only because something else holds the objects."""
+    gained = [value for value, _ in growing.new_objects]
+    return bool(gained) and all(containers.is_a(value, weakref.ref) for value in gained)
 
 
 def describe(value: object, framework: Framework) -> tuple[str, int | None]:

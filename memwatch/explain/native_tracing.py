@@ -63,14 +63,17 @@ def native_growth(advance: Advance, rate: float, *, with_frames: bool) -> list[A
         (sizes, blocks), (more_sizes, more_blocks) = (
             _left_behind(memray, file, with_frames) for file in (short, long)
         )
-    found = [
-        Allocation(min(size - sizes[key], size / 2) / n, (more_blocks[key] - blocks[key]) / n, *key)
-        for key, size in more_sizes.items()
-        if size > sizes[key]
-    ]
+    repeated, resized = [], []
+    for key, size in more_sizes.items():
+        if (added := more_blocks[key] - blocks[key]) >= 2:
+            # The smaller mean size, since a one-time block may swell either round.
+            each = min(size / more_blocks[key], sizes[key] / blocks[key] if blocks[key] else size)
+            repeated.append(Allocation(added * each / n, added / n, *key))
+        elif size > sizes[key]:
+            resized.append(Allocation(min(size - sizes[key], size / 2) / n, 0, *key))
     # One block that happened to be resized is noise, unless nothing else explains the growth.
-    repeated = [entry for entry in found if entry.blocks_per_iteration * n >= 2]
-    return repeated if sum(entry.bytes_per_iteration for entry in repeated) > rate / 4 else found
+    explained = sum(entry.bytes_per_iteration for entry in repeated) > rate / 4
+    return repeated if explained else repeated + resized
 
 
 def _left_behind(memray: Any, file: Path, with_frames: bool) -> tuple[Counter[_Key], Counter[_Key]]:

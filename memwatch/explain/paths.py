@@ -50,7 +50,7 @@ def expression(links: list[Link]) -> str:
 
 
 def find_container(tree: HeapTree, wanted: str) -> int | None:
-    """The node whose path reads `wanted`, as it did in another process."""
+    """The container whose path reads `wanted`, as it did in another process."""
     pending = [node for node, name in tree.root_names.items() if wanted.startswith(name)]
     while pending:
         node = pending.pop()
@@ -58,7 +58,7 @@ def find_container(tree: HeapTree, wanted: str) -> int | None:
         if text == wanted and id(tree.objects[node]) in tree.lengths:
             return node
         # A closure's tuple or an instance's dict is passed over in a longer path.
-        if wanted.startswith(text) or text.endswith((".__dict__", ">", "__")):
+        if wanted.startswith(text) or text.endswith((">", "__")):
             pending += [
                 child
                 for child in tree.children.get(node, [])

@@ -1,0 +1,82 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+class Project:
+    """A user's folder, in which the real command runs."""
+
+    command = (sys.executable, "-P", "-m", "memwatch")
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    def call(self, *command, **variables):
+        environment = {
+            k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "GITHUB_"))
+        }
+        return subprocess.run(
+            list(map(str, command)),
+            cwd=self.folder,
+            env=environment | variables,
+            capture_output=True,
+            text=True,
+            timeout=800,
+        )
+
+    def memwatch(self, *arguments, **variables):
+        return self.call(*self.command, *arguments, **variables)
+
+    def run(self, *arguments, **variables):
+        """`memwatch run`, with the saved JSON as `.saved` and its results by name as `.results`."""
+        saved = self.folder / "saved.json"
+        saved.unlink(missing_ok=True)
+        done = self.memwatch("run", *arguments, "--json", saved, **variables)
+        assert saved.exists(), done.stderr
+        assert "memwatch/monitor" not in done.stdout + done.stderr, "a traceback of ours"
+        done.saved = json.loads(saved.read_text())
+        done.results = {result["name"]: result for result in done.saved["results"]}
+        return done
+
+    def refusal(self, *arguments):
+        """The one line with which the command turns bad input down."""
+        done = self.memwatch(*arguments)
+        assert done.returncode == 2, done.stdout + done.stderr
+        assert len(done.stderr.splitlines()) == 1, done.stderr
+        assert done.stdout == ""
+        return done.stderr
+
+    def line_of(self, name, text):
+        lines = (self.folder / name).read_text().splitlines()
+        return next(number for number, line in enumerate(lines, 1) if text in line)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory):
+    """For a module whose tests look at one run, since each run imports TensorFlow."""
+    return Project(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return Path(__file__).parent.parent

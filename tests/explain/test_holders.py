@@ -1,0 +1,148 @@
+import collections
+import functools
+import queue
+import sys
+import threading
+import types
+import weakref
+
+import numpy as np
+import pytest
+
+from memwatch.adapter.objects import TensorFlowObjects
+from memwatch.explain import containers
+from memwatch.explain.caps import CapWatch
+from memwatch.explain.heap_tree import HeapTree
+from memwatch.explain.holders import HolderSearch
+from memwatch.explain.paths import find_container
+from memwatch.explain.user_code import UserCode
+
+FRAMEWORK = TensorFlowObjects()
+
+
+class OneModule(UserCode):
+    def owns(self, file):
+        return file == "app.py"
+
+
+@pytest.fixture
+def load(monkeypatch):
+    def load(set_up, body):
+        app = types.ModuleType("app")
+        vars(app).update(__file__="app.py", collections=collections, functools=functools, np=np)
+        vars(app).update(queue=queue, threading=threading, weakref=weakref)
+        monkeypatch.setitem(sys.modules, "app", app)
+        exec(compile(f"{set_up}\ndef step():\n    {body}", "app.py", "exec"), vars(app))
+        app.step()
+        return app.step, OneModule(app.step, FRAMEWORK)
+
+    return load
+
+
+def holders(step, code):
+    before = HeapTree(step, code, FRAMEWORK, 60).census()
+    for _ in range(50):
+        step()
+    tree = HeapTree(step, code, FRAMEWORK, 60)
+    return tree, [growing.holder for growing in HolderSearch(tree, before, 50, FRAMEWORK).find()]
+
+
+@pytest.mark.parametrize(
+    ("set_up", "body", "path"),
+    [
+        ("a = {'train': [[]]}", "a['train'][0].append(bytes(99))", "app.a['train'][0]"),
+        ("class C:\n    seen = []", "C.seen.append(bytes(99))", "app.C.seen"),
+        ("class C: pass\nc = C(); c.x = {}", "c.x[len(c.x)] = np.ones(9)", "app.c.x"),
+        ("class C: __slots__ = 'x',\nc = C(); c.x = []", "c.x.append(bytes(99))", "app.c.x"),
+        ("def f(seen=[]): seen.append(bytes(99))", "f()", "app.f.<default seen>"),
+        ("f = (lambda kept: lambda: kept.append(bytes(99)))([])", "f()", "app.f.<closure kept>"),
+        ("local = threading.local(); local.x = []", "local.x.append(bytes(99))", "app.local.x"),
+        ("f = functools.cache(lambda key: bytes(99))", "f(object())", "app.f"),
+        ("q = queue.Queue()", "q.put(bytes(99))", "app.q"),
+        (
+            "def make():\n    kept = []\n    while True: yield kept.append(bytes(99))\ng = make()",
+            "next(g)",
+            "app.g.<local kept>",
+        ),
+    ],
+)
+def test_a_growing_container_is_named_as_the_user_would_and_can_be_found_again(
+    load, set_up, body, path
+):
+    tree, (holder,) = holders(*load(set_up, body))
+    assert (holder.expression, holder.items_per_iteration) == (path, 1)
+    container = tree.objects[find_container(tree, path)]
+    assert containers.empty(container)
+    assert containers.length(container) == 0
+
+
+@pytest.mark.parametrize(
+    ("set_up", "body"),
+    [
+        ("a = ''", "global a; a += 'x' * 99"),
+        ("a = np.ones(1)", "global a; a = np.append(a, np.ones(9))"),
+        ("a = None", "global a; a = (a, bytes(99))"),
+        ("a = {key: [] for key in range(20)}", "[items.append(bytes(99)) for items in a.values()]"),
+    ],
+)
+def test_growth_without_a_new_item_is_still_traced_to_its_name(load, set_up, body):
+    assert [holder.expression for holder in holders(*load(set_up, body))[1]] == ["app.a"]
+
+
+def test_a_local_of_a_running_thread_is_a_root(load):
+    set_up = (
+        "q = queue.SimpleQueue(); done = threading.Semaphore(0)\n"
+        "def serve():\n    kept = []\n    while q.get():\n"
+        "        kept.append(bytes(99)); done.release()\n"
+        "threading.Thread(target=serve, daemon=True).start()"
+    )
+    _, found = holders(*load(set_up, "q.put(1); done.acquire()"))
+    sys.modules["app"].q.put(0)
+    assert [holder.expression for holder in found] == ["serve().<local kept>"]
+
+
+def test_walking_runs_none_of_the_users_code(load):
+    set_up = """
+touched = []
+def trap(*arguments):
+    touched.append(arguments[1:])
+    raise RuntimeError
+class Meta(type):
+    __repr__ = __eq__ = __instancecheck__ = trap
+    __hash__ = type.__hash__
+class Hostile(list, metaclass=Meta):
+    __getattribute__ = __getattr__ = __repr__ = __len__ = __iter__ = __sizeof__ = __bool__ = trap
+    __class__ = __dict__ = property(trap)
+    __hash__ = object.__hash__
+class Gone: pass
+dead = weakref.proxy(Gone())
+key, inner = Hostile(), Hostile()
+outer = {key: inner}
+del inner
+"""
+    _, found = holders(*load(set_up, "list.append(outer[key], Hostile())"))
+    assert [holder.expression for holder in found] == ["app.outer[<Hostile>]"]
+    assert sys.modules["app"].touched == []
+
+
+def test_a_walk_ends_when_its_time_is_up(load):
+    step, code = load("a = [[] for _ in range(50_000)]", "pass")
+    assert not HeapTree(step, code, FRAMEWORK, 0).complete
+
+
+def test_only_a_container_that_is_itself_filling_counts_as_capped(load):
+    set_up = (
+        "filling = collections.deque(maxlen=1000)\nfull = collections.deque(maxlen=2)\n"
+        "of_lists = collections.deque([[]], maxlen=9)\nno_cap = queue.Queue()"
+    )
+    body = (
+        "[add(bytes(99)) for add in (filling.append, full.append, of_lists[0].append, no_cap.put)]"
+    )
+    step, code = load(set_up, body)
+    watch = CapWatch(step, code, FRAMEWORK)
+    for _ in range(50):
+        step()
+    caps = [cap for cap in watch.filling(50, None) if cap.path.startswith("app")]
+    assert [(cap.path, cap.limit, cap.items_per_iteration) for cap in caps] == [
+        ("app.filling", 1000, 1)
+    ]

@@ -1,0 +1,52 @@
+"""Made samples and results, for tests of what works on them."""
+
+import itertools
+import random
+
+from msgspec.structs import replace
+
+from memwatch.judge.verdict import judge
+from memwatch.result import Environment, Instrument, Run, Sample
+
+EXACT = Instrument("glibc", 4096, 8192)
+BASE = 200_000_000
+
+
+def schedule(iterations=40_000):
+    """Epochs that grow as an open run's do."""
+    jitter = random.Random(0)
+    marks = [0, 1]
+    while marks[-1] < iterations:
+        marks.append(marks[-1] + max(1, round(marks[-1] * 0.035 * jitter.uniform(0.6, 1.4))))
+    return [mark for index, mark in enumerate(marks) if mark > 200 or index < 2 or index % 6 == 0]
+
+
+def even(epochs, iterations):
+    return list(itertools.accumulate([iterations] * epochs, initial=0))
+
+
+def samples(marks=None, **signals):
+    """Each signal is a function of the iteration. Memory starts from BASE."""
+    signals = {"heap": lambda _: 0, "rss": lambda _: 0} | signals
+    counts = ("descriptors", "threads", "children")
+    return [
+        Sample(
+            iteration=mark,
+            seconds=mark / 10_000,
+            **{
+                name: int(of(mark)) + (5 if name in counts else BASE)
+                for name, of in signals.items()
+            },
+        )
+        for mark in marks or schedule()
+    ]
+
+
+def result(name="step", rate=0, **changes):
+    made = samples(even(10, 1000), heap=lambda i: rate * i, mapped=lambda _: 0)
+    return replace(judge(name, made, EXACT), **changes)
+
+
+def run(*results, **versions):
+    defaults = {"python": "3.11.7", "tensorflow": "2.22.0", "allocator": "glibc"}
+    return Run(environment=Environment(**defaults | versions), results=list(results))

@@ -1,0 +1,26 @@
+from memwatch.probes.limits import available_cores, available_memory
+
+MIB = 1 << 20
+
+
+def test_a_v2_limit_above_our_own_group_counts(project):
+    membership = project.write("cgroup", "0::/pod/job\n")
+    project.write("fs/pod/job/memory.max", "max")
+    project.write("fs/pod/job/memory.current", "1")
+    project.write("fs/pod/memory.max", str(100 * MIB))
+    project.write("fs/pod/memory.current", str(60 * MIB))
+    project.write("fs/pod/memory.stat", f"anon 1\ninactive_file {10 * MIB}\n")
+    project.write("fs/pod/cpu.max", "50000 100000")
+    assert available_memory(project.folder / "fs", membership) == 50 * MIB
+    assert available_cores(project.folder / "fs", membership) == 1
+
+
+def test_a_v1_limit_counts_where_a_container_sees_only_its_own_group(project):
+    membership = project.write("cgroup", "4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n")
+    project.write("fs/memory/memory.limit_in_bytes", str(100 * MIB))
+    project.write("fs/memory/memory.usage_in_bytes", str(30 * MIB))
+    assert available_memory(project.folder / "fs", membership) == 70 * MIB
+
+
+def test_without_cgroups_the_machine_is_the_limit(tmp_path):
+    assert available_memory(tmp_path, tmp_path / "none") > 100 * MIB
