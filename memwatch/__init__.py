@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from memwatch.result import Result, Run
     from memwatch.result.storage import load_run, save_run
     from memwatch.suite.scenario import ExpectedLeak, scenario
+    from memwatch.testing.assertion import assert_no_leak
 
 __version__ = "0.1.0"
 
@@ -21,6 +22,7 @@ __all__ = [
     "MemwatchError",
     "Result",
     "Run",
+    "assert_no_leak",
     "load_run",
     "save_run",
     "scenario",
@@ -33,6 +35,7 @@ _HOMES = {
     "MemwatchError": "errors",
     "Result": "result",
     "Run": "result",
+    "assert_no_leak": "testing.assertion",
     "load_run": "result.storage",
     "save_run": "result.storage",
     "scenario": "suite.scenario",

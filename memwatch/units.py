@@ -24,6 +24,16 @@ def parse_seconds(value: str | float) -> float:
     return _parse(value, _TIME_UNITS, "a time; write it like 30, 90s or 10m")
 
 
+def parse_share(value: str | float) -> float:
+    """A fraction, from `25%` or `0.25`."""
+    wanted = "a share; write it like 25% or 0.25"
+    if str(value).strip().endswith("%"):
+        return _parse(str(value).strip()[:-1], {"": 1}, wanted) / 100
+    if (share := _parse(value, {"": 1}, wanted)) > 1:
+        raise MemwatchError(f"{value!r} could be a percentage or a factor; add a % sign")
+    return share
+
+
 def _parse(value: str | float, units: dict[str, int], wanted: str) -> float:
     match = _NUMBER_AND_UNIT.fullmatch(str(value).lower())
     if not match or match[2] not in units or math.isinf(float(match[1]) * units[match[2]]):

@@ -61,7 +61,9 @@ def test_a_wheel_runs_the_whole_suite_from_another_folder(project, source):
     data = [path for path in (source / "memwatch").rglob("*") if path.is_file()]
     assert {str(path.relative_to(source)) for path in data} <= set(names)
     output = succeed(project, installed(project, wheel), "run", "--all")
-    assert output.count("leak (expected)") == 5 + 1
+    rows = output.partition("an iteration  RSS delta")[2].splitlines()[1:-1]
+    assert len(rows) == 17
+    assert sum("leak (expected)" in row for row in rows) == 5
 
 
 def test_an_install_from_git_runs_and_explains_a_builtin_scenario(project, source):

@@ -1,17 +1,13 @@
 """memwatch run"""
 
-import dataclasses
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
+from memwatch.cli import outputs
 from memwatch.cli.parameters import PATH, SECONDS, SIZE
-from memwatch.errors import MemwatchError
-from memwatch.files import check_writable
-from memwatch.monitor.settings import Preset, Settings
-from memwatch.suite.builtin import suite_names
-from memwatch.suite.targets import Target, snippet
+from memwatch.monitor.settings import Preset
 
 
 @click.command("run")
@@ -19,7 +15,8 @@ from memwatch.suite.targets import Target, snippet
 @click.option("--all", "everything", is_flag=True, help="Run the built-in suite.")
 @click.option("-c", "code", metavar="CODE", help="Measure this code as one iteration.")
 @click.option("--setup", metavar="CODE", multiple=True, help="Run this once, before -c.")
-@click.option("--epochs", type=int, metavar="N", help="Take exactly N samples.")
+@click.option("--shard", metavar="I/N", help="Run only the Ith of N parts of the targets.")
+@click.option("--epochs", type=int, metavar="N", help="Run exactly N epochs.")
 @click.option("--iterations", type=int, metavar="M", help="Run exactly M iterations an epoch.")
 @click.option(
     "--preset",
@@ -28,17 +25,19 @@ from memwatch.suite.targets import Target, snippet
 )
 @click.option("--budget", type=SECONDS, help="Longest time to spend on a verdict.  [default: 20]")
 @click.option("--tolerance", type=SIZE, help="Accept this much growth an iteration, such as 64B.")
-@click.option("--strict", is_flag=True, default=None, help="Fail on expected leaks too.")
-@click.option("--allow-known", is_flag=True, default=None, help="Accept TensorFlow's own leaks.")
+@click.option("--strict/--no-strict", default=None, help="Fail on expected leaks too.")
+@click.option("--allow-known/--no-allow-known", default=None, help="Accept TensorFlow's own leaks.")
 @click.option("--max-rss-growth", type=SIZE, help="Fail if RSS grows more, whatever the verdict.")
+@click.option("--baseline", type=PATH, metavar="FILE", help="Fail only on what is worse than this.")
+@click.option("--no-baseline", is_flag=True, help="Ignore the baseline in pyproject.toml.")
+@outputs.margin_option
 @click.option(
     "--explain/--no-explain",
     default=None,
-    help="Explain every leak, or none.  [default: all, but for expected leaks under --all]",
+    help="Explain every leak, or none. By default, --all leaves out the expected ones.",
 )
 @click.option(
-    "--clear-session",
-    is_flag=True,
+    "--clear-session/--no-clear-session",
     default=None,
     help="Call keras.backend.clear_session() between epochs. This hides a real leak.",
 )
@@ -46,20 +45,18 @@ from memwatch.suite.targets import Target, snippet
 @click.option("--timeout", type=SECONDS, help="End a scenario that takes longer than this.")
 @click.option("--max-memory", type=SIZE, help="End a scenario whose processes use more than this.")
 @click.option("--spawn", is_flag=True, help="Start each worker afresh instead of forking it.")
-@click.option("--json", "json_file", type=PATH, metavar="FILE", help="Save the results.")
-@click.option("--report", type=PATH, metavar="DIR", help="Write the results and their charts.")
-@click.option("-v", "--verbose", is_flag=True, help="Show each epoch, and what scenarios print.")
+@outputs.json_option
+@outputs.report_option
+@outputs.save_baseline_option
+@outputs.verbose_option
 def run_command(
-    targets: tuple[str, ...],
-    everything: bool,
-    code: str | None,
-    setup: tuple[str, ...],
-    jobs: int | None,
-    spawn: bool,
     json_file: Path | None,
     report: Path | None,
+    save_baseline: Path | None,
     verbose: bool,
-    **flags: Any,
+    jobs: int | None,
+    spawn: bool,
+    **options: Any,
 ) -> int:
     """Measure each TARGET and give it a verdict.
 
@@ -69,53 +66,31 @@ def run_command(
       train.py:step       a function that does one iteration
       package.module:step
       scenarios.py        every scenario that the file registers
+
+    Defaults, and the targets where none is given, come from [tool.memwatch] in pyproject.toml.
     """
     from memwatch.cli.progress import ProgressView
+    from memwatch.cli.run_request import RunRequest
+    from memwatch.config import find_config
+    from memwatch.errors import MemwatchError
     from memwatch.monitor.runner import Interrupted, Runner
-    from memwatch.reports import terminal
-    from memwatch.result.storage import save_run
+    from memwatch.reports.terminal import make_console
 
-    settings = Settings(**{name: value for name, value in flags.items() if value is not None})
-    if everything and not settings.explain:
-        settings = dataclasses.replace(settings, explain_expected=False)
-    typed = _typed_targets(targets, everything, code, setup)
-    for path in filter(None, (json_file, report and report / "run.json")):
-        check_writable(path)
-
-    signal_number = None
-    view = ProgressView(terminal.make_console(stderr=True), verbose=verbose)
-    with Runner(jobs=jobs, spawn=spawn, observer=view) as runner, view:
-        try:
-            run = runner.run(
-                [(target, settings) for target in runner.resolve(typed, settings.timeout)]
-            )
-        except Interrupted as interrupted:
-            run, signal_number = interrupted.run, interrupted.signal_number
-
-    unloadable = [r.summary for r in run.results if r.failure and r.failure.kind == "target"]
+    config = find_config(Path.cwd())
+    request = RunRequest(config, saving_baseline=bool(save_baseline), **options)
+    delivery = outputs.Outputs(json_file, report, save_baseline, verbose, (request.baseline_file,))
+    view = ProgressView(make_console(stderr=True), verbose=verbose)
     try:
-        if json_file:
-            save_run(run, json_file)
-        if report:
-            from memwatch.reports.folder import write_folder
+        jobs = config.jobs if jobs is None else jobs
+        with Runner(jobs=jobs, spawn=spawn, observer=view) as runner, view:
+            run = runner.run(request.plan(runner), request.gate)
+    except Interrupted as interrupted:
+        delivery.deliver(request.completed(interrupted.run))
+        return 128 + interrupted.signal_number
 
-            write_folder(run, report)
-    finally:
-        if len(unloadable) < len(run.results) or len(run.results) != 1:
-            terminal.print_run(run, terminal.make_console(), verbose=verbose)
-    if len(unloadable) == len(run.results) == 1:
-        raise MemwatchError(unloadable[0])
-    return 128 + signal_number if signal_number else run.exit_code
-
-
-def _typed_targets(
-    targets: tuple[str, ...], everything: bool, code: str | None, setup: tuple[str, ...]
-) -> list[str | Target]:
-    if setup and code is None:
-        raise MemwatchError("--setup goes with -c CODE; add the code to measure")
-    typed: list[str | Target] = [*(suite_names() if everything else ()), *targets]
-    if code is not None:
-        typed.append(snippet(code, "\n".join(setup)))
-    if not typed:
-        raise MemwatchError("nothing to run; give a target such as train.py:step, or --all")
-    return typed
+    run = request.completed(run)
+    failure = run.results[0].failure if len(run.results) == 1 else None
+    if failure and failure.kind == "target":
+        delivery.deliver(run, quiet=True)
+        raise MemwatchError(failure.cause)
+    return delivery.deliver(run)

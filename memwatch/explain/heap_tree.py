@@ -9,7 +9,7 @@ import gc
 import sys
 import time
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class HeapTree:
         self.lengths: dict[int, int] = {}
         self.root_names: dict[int, str] = {}
         self.complete = True
-        self._code, self._framework, self._libraries = code, framework, libraries
+        self._framework, self._libraries = framework, libraries
         self._deadline = time.monotonic() + seconds
         self._rules: dict[int, _Rules | None] = {}
         modules, own = loaded_modules(), code.modules()
@@ -66,7 +66,7 @@ class HeapTree:
         self._seen = {id(namespace(module)) for module in modules.values()}
         self._seen |= {id(sys.modules), id(sys.path_importer_cache)}
         self._walk([(name, namespace(module)) for name, module in own.items()])
-        self._walk([("step", step), *self._running_frames(), *more_roots], unless_seen=True)
+        self._walk([("step", step), *code.running_frames(), *more_roots], unless_seen=True)
         if libraries:
             # Of two paths as short, the one from a module that the user imported reads better.
             imported = {
@@ -99,14 +99,6 @@ class HeapTree:
         while self.parents[nodes[-1]] >= 0:
             nodes.append(self.parents[nodes[-1]])
         return nodes[::-1]
-
-    def _running_frames(self) -> Iterator[tuple[str, object]]:
-        frame: types.FrameType | None
-        for frame in sys._current_frames().values():
-            while frame:
-                if self._code.owns(frame.f_code.co_filename) and frame.f_code.co_name != "<module>":
-                    yield f"{frame.f_code.co_qualname}()", frame
-                frame = frame.f_back
 
     def _walk(self, roots: list[tuple[str, object]], *, unless_seen: bool = False) -> None:
         node = len(self.objects)

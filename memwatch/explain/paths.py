@@ -3,12 +3,13 @@
 import collections
 import contextlib
 import gc
+import itertools
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from memwatch.explain.containers import attributes, class_dicts, is_a, type_name
+from memwatch.explain.containers import attributes, class_dicts, is_a, length, type_name
 from memwatch.explain.heap_tree import HeapTree
 
 _LONGEST_HOP = 4  # function, closure tuple, cell, value; or local, threads, one thread, value
@@ -36,10 +37,9 @@ def path_to(tree: HeapTree, node: int) -> list[Link]:
             id(value): hop for hop, value in enumerate(chain[position + 1 :][:_LONGEST_HOP], 1)
         }
         is_module = position == 0 and type(chain[0]) is dict
-        edges = _names_in(chain[0]) if is_module else _edges(chain[position])
+        edges = _edges(chain[position], is_module=is_module)
         found = [(ahead[id(target)], link) for target, link in edges if id(target) in ahead]
-        name = type_name(chain[position + 1])
-        hop, link = max(found, key=lambda edge: edge[0], default=(1, Link(name, f".<{name}>")))
+        hop, link = max(found, key=lambda edge: edge[0], default=(1, _unnamed(chain[position + 1])))
         links.append(link)
         position += hop
     return links
@@ -49,26 +49,26 @@ def expression(links: list[Link]) -> str:
     return "".join(link.text for link in links)
 
 
-def find_container(tree: HeapTree, wanted: str) -> int | None:
+def follow(roots: Iterable[tuple[str, object]], wanted: str) -> object | None:
     """The container whose path reads `wanted`, as it did in another process."""
-    pending = [node for node, name in tree.root_names.items() if wanted.startswith(name)]
+    pending = [(name, root, type(root) is dict) for name, root in roots if wanted.startswith(name)]
     while pending:
-        node = pending.pop()
-        text = expression(path_to(tree, node))
-        if text == wanted and id(tree.objects[node]) in tree.lengths:
-            return node
-        # A closure's tuple or an instance's dict is passed over in a longer path.
-        if wanted.startswith(text) or text.endswith((">", "__")):
-            pending += [
-                child
-                for child in tree.children.get(node, [])
-                if child in tree.children or id(tree.objects[child]) in tree.lengths
-            ]
+        text, value, is_module = pending.pop()
+        if text == wanted and length(value) is not None:
+            return value
+        unnamed = ((child, _unnamed(child)) for child in gc.get_referents(value))
+        for target, link in itertools.chain(_edges(value, is_module=is_module), unnamed):
+            if wanted.startswith(text + link.text):
+                pending.append((text + link.text, target, False))
     return None
 
 
-def _edges(value: Any) -> Iterator[tuple[object, Link]]:
-    yield from _items(value)
+def _unnamed(value: object) -> Link:
+    return Link(type_name(value), f".<{type_name(value)}>")
+
+
+def _edges(value: Any, *, is_module: bool) -> Iterator[tuple[object, Link]]:
+    yield from _names_in(value) if is_module else _items(value)
     if is_a(value, type):
         yield from _names_in(dict(class_dicts(value)[0]))
     elif is_a(value, types.FunctionType):

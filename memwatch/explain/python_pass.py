@@ -16,12 +16,14 @@ from memwatch.probes.python_heap import settle
 from memwatch.result import Grower
 
 _FIRST_ROUND_SECONDS = 0.5
+_FIRST_ROUND_ITERATIONS = 600
+_PATIENT_SECONDS = 3.0
 _LONGEST_SECONDS = 12.0
 _FEWEST_ITERATIONS = 6
 _WALK_SECONDS = 5.0
 _WHOLE_WALK_SECONDS = 15.0
 _SAMPLED_OBJECTS = 400
-_OVERSHOOT = 1.4
+_UNDERSHOOT, _OVERSHOOT = 0.25, 1.4
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,15 @@ class PythonFindings:
 
 
 def trace_python(scene: Scene, rate: float) -> PythonFindings:
-    """Trace in doubling rounds until the traced growth is no more than the measured one.
+    """Trace in doubling rounds until the traced growth is about the measured one.
 
-    More than that means that some cache is still filling, and would be taken for the leak.
+    More means that some cache is still filling, and would be taken for the leak. Less may mean
+    that the leak comes only on rare calls, but is more often native, so it gets little time.
     """
     most = most_iterations(2 * rate)
     started = time.monotonic()
     with python_tracing.tracing():
-        done = scene.advance(most, _FIRST_ROUND_SECONDS)
+        done = scene.advance(min(most, _FIRST_ROUND_ITERATIONS), _FIRST_ROUND_SECONDS)
         while True:
             began = time.monotonic()
             third = max(_FEWEST_ITERATIONS, min(done, most)) // 3
@@ -64,9 +67,11 @@ def trace_python(scene: Scene, rate: float) -> PythonFindings:
             done += 3 * third
             traced = sum(allocation.bytes_per_iteration for allocation in findings.allocations)
             traced += sum(findings.tensor_bytes.values())
+            if _UNDERSHOOT * rate <= traced <= _OVERSHOOT * rate or done > 4 * most:
+                return findings
             now = time.monotonic()
-            out_of_time = now - started + 2 * (now - began) > _LONGEST_SECONDS
-            if traced <= _OVERSHOOT * rate or out_of_time or done > 4 * most:
+            after_another = now - started + 2 * (now - began)
+            if after_another > (_LONGEST_SECONDS if traced > rate else _PATIENT_SECONDS):
                 return findings
 
 

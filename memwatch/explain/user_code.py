@@ -7,8 +7,8 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
-from types import ModuleType
+from collections.abc import Iterable, Iterator
+from types import FrameType, ModuleType
 
 from memwatch.explain.framework import Framework
 from memwatch.result import Site
@@ -51,6 +51,15 @@ class UserCode:
             for name, module in loaded_modules().items()
             if self.owns(_file_of(module) or ("<stdin>" if name == "__main__" else ""))
         }
+
+    def running_frames(self) -> Iterator[tuple[str, object]]:
+        """The user's functions that are under way on any thread, each with a name."""
+        frame: FrameType | None
+        for frame in sys._current_frames().values():
+            while frame:
+                if self.owns(frame.f_code.co_filename) and frame.f_code.co_name != "<module>":
+                    yield f"{frame.f_code.co_qualname}()", frame
+                frame = frame.f_back
 
     def charge(self, stack: Iterable[Line]) -> Line | None:
         """The user's line nearest to an allocation. `stack` has the innermost frame first."""

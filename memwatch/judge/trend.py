@@ -104,7 +104,7 @@ class _Floor:
         """No steady growth: either flat by now, or still moving in some other way."""
         start = self.end - self._tail_length()
         tail_gain = self._gain(start)
-        limit = self.threshold / self._tail_length()
+        limit = self._limit
         flat = tail_gain <= self.threshold
         if not flat and self._has_stopped():
             flat, start, limit = True, 3 / 4 * self.end, max(2 * limit, self._step_rate())
@@ -144,9 +144,13 @@ class _Floor:
         return at[steps], self.floor_y[:-1][steps], rises[steps]
 
     def _growing(self, rate: Rate, x: Series, *, doubtful: bool) -> Trend:
-        limit = self.threshold / self._tail_length()
         noisy = self.churn > self.resolution
-        return Trend("growing", rate, int(x[0]), limit, self._gain(0), noisy, doubtful)
+        return Trend("growing", rate, int(x[0]), self._limit, self._gain(0), noisy, doubtful)
+
+    @property
+    def _limit(self) -> float:
+        """With room for the noise twice: growth has to clear it, and then show steady under it."""
+        return (2 * self.threshold - self.resolution) / self._tail_length()
 
     def _tail_length(self) -> float:
         return self.end - max(self.end / 2, float(self.x[0]))

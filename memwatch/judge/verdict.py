@@ -40,6 +40,7 @@ def judge(
         verdict="inconclusive",
         tolerance=tolerance,
         iterations=samples[-1].iteration if samples else 0,
+        peak_bytes=samples[-1].peak if samples else None,
         samples=list(samples),
     )
     trends = find_trends(samples, instrument)
@@ -129,6 +130,8 @@ def _leak_or_capped(
         result = _less(result, filling)
         names = " and ".join(cap.path for cap in caps)
         notes.append(f"{format_size(filling)} an iteration more goes to {names}, which has a cap")
+    if signal == "python_heap":
+        result = replace(result, detection_limit=trends["heap"].limit)
     if signal == "python_heap" and trends["heap"].rate.low > 1.5 * trend.rate.high:
         whole = format_size(trends["heap"].rate.value)
         notes.append(f"the whole heap rose by {whole} an iteration, too briefly to call it steady")

@@ -27,7 +27,8 @@ def with_expectation(result: Result, mark: ExpectedLeak | None, settings: Settin
     if result.bytes_per_iteration > _EXPECTED_MARGIN * mark.bytes_per_iteration:
         return _noted(result, f"that is over twice its marked rate of {marked}")
     if settings.strict:
-        return _noted(result, f"an expected leak ({mark.reason}), which --strict fails")
+        violation = f"an expected leak ({mark.reason}), which --strict fails"
+        return replace(result, violations=[*result.violations, violation])
     return replace(result, accepted="expected")
 
 

@@ -1,6 +1,7 @@
 """Measuring a step in the calling process."""
 
 import time
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -14,15 +15,22 @@ from memwatch.monitor.subject import LocalSubject, frozen_heap
 from memwatch.probes.limits import available_memory
 from memwatch.probes.process import read_process
 from memwatch.result import Diagnosis, Result
+from memwatch.suite.loading import check_step
 from memwatch.suite.scenario import Step
 
 
-def measure_here(name: str, step: Step, settings: Settings) -> Result:
+def measure_here(
+    step: Step, settings: Settings, before_each: Callable[[], None] | None = None
+) -> Result:
     """Whatever the step raises while it is measured reaches the caller."""
+    name = str(getattr(step, "__qualname__", type(step).__name__))
+    check_step(step, name)
     started = time.monotonic()
     memory_cap = settings.max_memory or read_process().rss + available_memory()
     with frozen_heap():
-        subject = LocalSubject(step, runtime.clear_session if settings.clear_session else None)
+        subject = LocalSubject(
+            step, runtime.clear_session if settings.clear_session else None, before_each
+        )
         inspection = Inspection(step, subject)
         rule = StoppingRule(settings.seconds, settings.tolerance, memory_cap)
         loop = Loop(subject, rule, settings.epochs, settings.iterations)

@@ -8,9 +8,9 @@ from memwatch.errors import MemwatchError
 from memwatch.explain import containers
 from memwatch.explain.caps import CapWatch
 from memwatch.explain.explainer import Explainer
-from memwatch.explain.paths import find_container
+from memwatch.explain.paths import follow
 from memwatch.explain.python_pass import Scene
-from memwatch.explain.user_code import UserCode
+from memwatch.explain.user_code import UserCode, loaded_modules, namespace
 from memwatch.monitor.subject import LocalSubject
 from memwatch.result import Cap, Result
 
@@ -36,9 +36,9 @@ class Inspection:
     def emptier(self, holder: str) -> Callable[[], object]:
         """A function that empties the container at a path that the explainer gave."""
         self._subject.advance(3, 1.0)  # the first calls may be what makes it
-        for libraries in (False, True):
-            tree = self._scene.walk(libraries=libraries)
-            if (node := find_container(tree, holder)) is not None:
-                container = tree.objects[node]
-                return lambda: containers.empty(container)
-        raise MemwatchError(f"{holder} was not found again")
+        modules = ((name, namespace(module)) for name, module in loaded_modules().items())
+        roots = [*modules, ("step", self._scene.step), *self._scene.code.running_frames()]
+        container = follow(roots, holder)
+        if container is None:
+            raise MemwatchError(f"{holder} was not found again")
+        return lambda: containers.empty(container)

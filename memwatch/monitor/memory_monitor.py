@@ -1,13 +1,16 @@
 """The public face of the monitor."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from memwatch.adapter import runtime
+from memwatch.gate.baselines import load_baseline
+from memwatch.gate.comparison import Gate
 from memwatch.monitor.runner import Runner
 from memwatch.monitor.settings import Preset, Settings
 from memwatch.result import Result, Run
-from memwatch.suite.loading import check_step
 from memwatch.units import parse_seconds, parse_size
 
 
@@ -51,9 +54,8 @@ class MemoryMonitor:
         """
         from memwatch.monitor.in_process import measure_here  # SciPy takes a second to import
 
-        name = str(getattr(step, "__qualname__", type(step).__name__))
         settings = dataclasses.replace(self._settings, epochs=epochs, iterations=iterations)
-        return measure_here(name, check_step(step, name), settings)
+        return measure_here(step, settings)
 
     def run(
         self,
@@ -67,6 +69,7 @@ class MemoryMonitor:
         timeout: float | str | None = None,
         max_memory: float | str | None = None,
         spawn: bool = False,
+        baseline: str | os.PathLike[str] | None = None,
     ) -> Run:
         """Measure each target, written as on the command line, in a worker of its own."""
         settings = dataclasses.replace(
@@ -75,12 +78,16 @@ class MemoryMonitor:
             iterations=iterations,
             preset=preset,
             strict=strict,
+            fingerprints=baseline is not None,
+            explain_expected=baseline is None,
             timeout=_optional(parse_seconds, timeout),
             max_memory=_optional(parse_size, max_memory),
         )
+        gate = None if baseline is None else Gate(load_baseline(Path(baseline)))
         with Runner(jobs=jobs, spawn=spawn) as runner:
             typed = [targets] if isinstance(targets, str) else targets
-            return runner.run([(t, settings) for t in runner.resolve(typed, settings.timeout)])
+            run = runner.run([(t, settings) for t in runner.resolve(typed, settings.timeout)], gate)
+        return gate.summarise(run) if gate else run
 
 
 def _optional(parse: Callable[[str | float], float], value: str | float | None) -> float | None:

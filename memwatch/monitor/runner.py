@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Self
 
 from memwatch.errors import MemwatchError
+from memwatch.gate.comparison import Gate
 from memwatch.monitor.bench import Bench
 from memwatch.monitor.environment import describe_environment
 from memwatch.monitor.observer import Observer
@@ -62,10 +63,13 @@ class Runner:
                 cause = f"{source} failed on import: {cause}; check that `python {source}` ends"
             raise MemwatchError(cause) from None
 
-    def resolve(self, typed: Iterable[str | Target], timeout: float | None) -> list[Target]:
-        return resolve(typed, lambda source: self.list_file(source, timeout))
+    def resolve(
+        self, typed: Iterable[str | Target], timeout: float | None, base: str = ""
+    ) -> list[Target]:
+        return resolve(typed, lambda source: self.list_file(source, timeout), base)
 
-    def run(self, plan: list[tuple[Target, Settings]]) -> Run:
+    def run(self, plan: list[tuple[Target, Settings]], gate: Gate | None = None) -> Run:
+        """With a gate, each result is reviewed; its summary is the caller's to add."""
         launcher = self._launcher
         # Imported only now: SciPy loads here while the launcher loads TensorFlow.
         from memwatch.monitor.trial import Trial
@@ -77,7 +81,7 @@ class Runner:
             limits = Limits(settings.max_memory or self._memory / jobs, settings.timeout)
             printed = functools.partial(self._observer.printed, target.name)
             trials.append(
-                Trial(target, settings, Workshop(launcher, limits, printed), self._observer)
+                Trial(target, settings, Workshop(launcher, limits, printed), self._observer, gate)
             )
         self._observer.planned([target.name for target, _ in plan])
         with self._stopping_on_signals() as signals, ThreadPoolExecutor(jobs) as pool:

@@ -25,6 +25,8 @@ class Settings:
     explain: bool | None = None
     """None explains in a worker, and not in the calling process."""
     explain_expected: bool = True
+    fingerprints: bool = False
+    """Find the causes of every leak, for a baseline, even where no explanation is wanted."""
     strict: bool = False
     allow_known: bool = False
     max_rss_growth: float | None = None

@@ -30,10 +30,15 @@ class Subject(Protocol):
 
 
 class LocalSubject:
-    def __init__(self, step: Step, between_epochs: Callable[[], object] | None = None) -> None:
+    def __init__(
+        self,
+        step: Step,
+        between_epochs: Callable[[], object] | None = None,
+        before_each: Callable[[], None] | None = None,
+    ) -> None:
         self.between_epochs = between_epochs
         self.iterations = 0
-        self._step = step
+        self._step, self._before_each = step, before_each
         self.sampler = Sampler()
         self._seconds = 0.0
         self._rss: int | None = None
@@ -44,11 +49,13 @@ class LocalSubject:
         return self.sampler.instrument
 
     def advance(self, iterations: int, seconds: float) -> int:
-        step, clock = self._step, time.perf_counter
+        step, before_each, clock = self._step, self._before_each, time.perf_counter
         done = 0
         started = clock()
         deadline = started + seconds
         for _ in itertools.repeat(None, iterations):
+            if before_each:
+                before_each()
             step()
             done += 1
             if clock() > deadline:

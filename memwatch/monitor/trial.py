@@ -1,10 +1,11 @@
 """One target from start to finish: measure it, judge it, and explain what leaks."""
 
+import dataclasses
 import time
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from memwatch.gate.comparison import Gate
 from memwatch.monitor import acceptance
 from memwatch.monitor.bench import Bench
 from memwatch.monitor.follow_up import FollowUp
@@ -18,32 +19,58 @@ from memwatch.suite.targets import Target
 from memwatch.workers.worker import WorkerFailed
 
 
-@dataclass
+@dataclasses.dataclass
 class Trial:
     target: Target
     settings: Settings
     workshop: Workshop
     observer: Observer
+    gate: Gate | None = None
     result: Result | None = None
     """Set as soon as there is a verdict, so that an interrupted run keeps it."""
     environment: Environment | None = None
 
     def run(self) -> None:
         self.observer.started(self.target.name)
-        follow_up = FollowUp(self.target, self.settings, self.workshop, self.observer)
-        self.result = self._measure()
-        if self._wants_explaining(self.result):
-            self.observer.judged(self.result)
-            if self.result.verdict == "leak":
-                explained = follow_up.explained(self.result)
-                self.result = acceptance.with_catalogue(explained, self.settings)
-            self.result = follow_up.with_remedies(self.result)
-        self.observer.finished(self.result)
+        result = self._examine(final=self.gate is None)
+        if self.gate and (result.regressions or result.verdict == "inconclusive"):
+            result = self._examine_again(result)
+        if result.verdict in ("leak", "fragmentation") and self._explanation_wanted(result):
+            result = self.result = self._follow_up.with_remedies(result)
+        self.observer.finished(result)
 
-    def _wants_explaining(self, result: Result) -> bool:
-        if result.verdict not in ("leak", "fragmentation") or self.settings.explain is False:
-            return False
-        return self.settings.explain_expected or not result.accepted
+    @property
+    def _follow_up(self) -> FollowUp:
+        return FollowUp(self.target, self.settings, self.workshop, self.observer)
+
+    def _examine(self, *, final: bool) -> Result:
+        result = self.result = self._reviewed(self._measure())
+        # A suspect is about to be measured again, so it need not be explained twice.
+        suspect = result.regressions and not (final or self.settings.allow_known)
+        wanted = self.settings.fingerprints or self._explanation_wanted(result)
+        if result.verdict == "leak" and wanted and not suspect:
+            self.observer.judged(result)
+            explained = acceptance.with_catalogue(self._follow_up.explained(result), self.settings)
+            result = self.result = self._reviewed(explained)
+        return result
+
+    def _examine_again(self, first: Result) -> Result:
+        """One bad measurement never fails a build: the second one decides."""
+        self.observer.busy_with(first.name, "measuring again")
+        if first.verdict == "inconclusive":
+            self.settings = dataclasses.replace(self.settings, budget=2 * self.settings.seconds)
+        second = self._examine(final=True)
+        finding = first.regressions[0] if first.regressions else "no verdict"
+        note = f"measured twice; the first time gave: {finding}"
+        self.result = replace(second, notes=[*second.notes, note])
+        return self.result
+
+    def _reviewed(self, result: Result) -> Result:
+        return self.gate.review(result, self.settings.tolerance) if self.gate else result
+
+    def _explanation_wanted(self, result: Result) -> bool:
+        passes = result.exit_code == 0 and result.verdict == "leak"
+        return self.settings.explain is not False and (self.settings.explain_expected or not passes)
 
     def _measure(self) -> Result:
         name, settings = self.target.name, self.settings

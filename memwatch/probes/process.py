@@ -10,6 +10,7 @@ import psutil
 class ProcessReading(NamedTuple):
     rss: int
     private: int
+    peak: int
     descriptors: int
     threads: int
     children: int
@@ -23,9 +24,12 @@ def read_process() -> ProcessReading:
     for child in children:
         with contextlib.suppress(psutil.Error):
             child_memory += private_bytes(child)
+    rss, private = process.memory_info().rss, private_bytes(process)
     return ProcessReading(
-        rss=process.memory_info().rss,
-        private=private_bytes(process),
+        rss=rss,
+        private=private,
+        # Less the libraries' pages, of which a fork has touched far fewer than a new process.
+        peak=max(private, _peak_rss(process) - (rss - private)),
         descriptors=open_descriptors(process),
         threads=process.num_threads(),
         children=len(children),
@@ -39,6 +43,16 @@ def private_bytes(process: psutil.Process) -> int:
     if sys.platform == "win32":
         return int(memory.private)
     return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def _peak_rss(process: psutil.Process) -> int:
+    if sys.platform == "win32":
+        return int(process.memory_info().peak_wset)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
 
 
 def open_descriptors(process: psutil.Process) -> int:

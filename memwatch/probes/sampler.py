@@ -54,6 +54,7 @@ class Sampler:
             iteration=iteration,
             seconds=seconds,
             rss=process.rss,
+            peak=process.peak,
             heap=native.live + python.live if native else process.private,
             python_heap=python.live,
             reserved=native.reserved + python.arenas if native else None,

@@ -37,7 +37,6 @@ def render_chart(
     image_format: Literal["png", "svg"],
     *,
     titled: bool = True,
-    baseline_rate: float | None = None,
 ) -> bytes:
     """Needs at least two samples. Without a title, the ground is left clear for a page."""
     image = io.BytesIO()
@@ -47,7 +46,7 @@ def render_chart(
         figure = Figure(figsize=(6.4, 4.2) if titled else (5.2, 3.4))
         margins = {"left": 0.15, "right": 0.95, "bottom": 0.14, "top": 0.8 if titled else 0.9}
         live, rss = figure.subplots(2, sharex=True, height_ratios=(2, 1), gridspec_kw=margins)
-        _draw(result, live, rss, baseline_rate)
+        _draw(result, live, rss)
         if titled:
             title = f"{one_line(result.name, 48)}: {wording.verdict_label(result)}"
             figure.text(0.02, 0.94, title, size=12, weight="bold")
@@ -59,7 +58,7 @@ def render_chart(
     return image.getvalue()
 
 
-def _draw(result: Result, live: Axes, rss: Axes, baseline_rate: float | None) -> None:
+def _draw(result: Result, live: Axes, rss: Axes) -> None:
     # The first epoch's one-time costs would flatten everything after them.
     after_first = result.samples[1:] if len(result.samples) > 2 else result.samples
     samples = after_first[:: -(-len(after_first) // _MOST_POINTS)]
@@ -70,7 +69,7 @@ def _draw(result: Result, live: Axes, rss: Axes, baseline_rate: float | None) ->
     unit, scale = _unit(gained) if signal.is_memory else ("count", 1)
     live.plot(x, [value / scale for value in gained], color=_LIVE, label=signal.label)
     live.set_ylabel(f"{unit} gained")
-    _draw_fit(result, live, x, gained, scale, baseline_rate)
+    _draw_fit(result, live, x, gained, scale)
 
     rss_gained = [sample.rss - samples[0].rss for sample in samples]
     unit, scale = _unit(rss_gained)
@@ -95,9 +94,7 @@ def _draw(result: Result, live: Axes, rss: Axes, baseline_rate: float | None) ->
     )
 
 
-def _draw_fit(
-    result: Result, axes: Axes, x: list[int], y: list[int], scale: int, baseline_rate: float | None
-) -> None:
+def _draw_fit(result: Result, axes: Axes, x: list[int], y: list[int], scale: int) -> None:
     judged = [point for point in zip(x, y, strict=True) if point[0] >= result.judged_from]
     if result.verdict == "error" or not judged:
         return
@@ -106,7 +103,7 @@ def _draw_fit(
         growth = next((entry for entry in result.growth if entry.signal == result.signal), None)
         if growth is None:
             return
-        rate, (low, high), baseline_rate = growth.per_iteration, growth.interval, None
+        rate, (low, high) = growth.per_iteration, growth.interval
     ends = [judged[0][0], judged[-1][0]]
     start = statistics.median(value - rate * (at - ends[0]) for at, value in judged)
 
@@ -115,8 +112,15 @@ def _draw_fit(
 
     axes.plot(ends, line(rate), color=_FIT, linestyle="--", linewidth=1.2, label="fitted rate")
     axes.fill_between(ends, line(low), line(high), color=_FIT, alpha=0.2, linewidth=0)
-    if baseline_rate is not None:
-        axes.plot(ends, line(baseline_rate), color=_BASELINE, linestyle=":", label="baseline")
+    if result.baseline:
+        before = result.baseline.rates.get(result.signal)
+        axes.plot(
+            ends,
+            line(before.per_iteration if before else 0),
+            color=_BASELINE,
+            linestyle=":",
+            label="baseline",
+        )
     if not result.growth and result.detection_limit:
         # Room for what would have counted as growth, so that noise is not blown up.
         bottom, top = axes.get_ylim()

@@ -19,14 +19,7 @@ _ASCII_BARS = "_.-=+*%#"
 _SPARK_LENGTH = 12
 _PIPE_WIDTH = 1000  # a log viewer wraps by itself, and grep needs whole lines
 _MOST_EPOCH_ROWS = 12
-_STYLES = {
-    "leak": "bold red",
-    "error": "bold red",
-    "inconclusive": "yellow",
-    "fragmentation": "yellow",
-    "bounded": "cyan",
-    "clean": "green",
-}
+_STYLES = {"bad": "bold red", "wary": "yellow", "good": "green"}
 
 
 def make_console(*, stderr: bool = False) -> Console:
@@ -37,12 +30,10 @@ def make_console(*, stderr: bool = False) -> Console:
 
 
 def verdict_text(result: Result) -> Text:
-    return Text(
-        wording.verdict_label(result), "yellow" if result.accepted else _STYLES[result.verdict]
-    )
+    return Text(wording.verdict_label(result), _STYLES[wording.tone(result)])
 
 
-def headline(result: Result) -> Text:
+def _headline(result: Result) -> Text:
     name = Text(one_line(result.name), "bold")
     return Text("  ").join([verdict_text(result), name, Text(one_line(result.summary))])
 
@@ -50,16 +41,19 @@ def headline(result: Result) -> Text:
 def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
     alone = len(run.results) == 1
     for result in run.results:
-        needs_words = result.exit_code or result.diagnosis or result.verdict == "fragmentation"
-        if alone or verbose or needs_words or result.notes:
+        # Against a baseline, what passes is old news.
+        news = not run.comparison and (result.diagnosis or result.notes)
+        if alone or verbose or result.exit_code or news:
             _print_details(result, console, epochs=alone or verbose, verbose=verbose)
     if run.results:
-        print_table(console, _summary_table(run.results, console))
-    ending = " before the run was interrupted" if run.interrupted else ""
-    console.print(f"{wording.tally(run.results)}{ending}")
+        _print_table(console, _summary_table(run.results, console))
+    if run.comparison:
+        console.print("\nAgainst the baseline:")
+        _print_rows(wording.comparison_rows(run.comparison), console)
+    console.print(f"{wording.outcome(run)}: {wording.tally(run.results)}")
 
 
-def print_table(console: Console, table: Table, indent: int = 0) -> None:
+def _print_table(console: Console, table: Table, indent: int = 0) -> None:
     """Without the trailing spaces that rich pads each line with."""
     for line in console.render_lines(Padding(table, (0, 0, 0, indent), expand=False), pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
@@ -67,37 +61,36 @@ def print_table(console: Console, table: Table, indent: int = 0) -> None:
         console.print(text, soft_wrap=True)
 
 
-def plain_table(*headers: str, right: Sequence[int] = ()) -> Table:
+def _plain_table(*headers: str, right: Sequence[int] = ()) -> Table:
     table = Table(box=None, pad_edge=False, show_header=any(headers), header_style="dim")
     for index, header in enumerate(headers):
         table.add_column(header, justify="right" if index in right else "left", overflow="fold")
     return table
 
 
+def _print_rows(rows: Sequence[wording.Row], console: Console) -> None:
+    table = _plain_table("", "")
+    table.columns[0].no_wrap = True
+    for row in rows:
+        table.add_row(Text(row.label, "dim"), Text(one_line(row.text)))
+    if rows:
+        _print_table(console, table, indent=2)
+
+
 def _print_details(result: Result, console: Console, *, epochs: bool, verbose: bool) -> None:
-    console.print(headline(result))
-    rows = plain_table("", "")
-    rows.columns[0].no_wrap = True
-    for row in wording.detail_rows(result):
-        rows.add_row(Text(row.label, "dim"), Text(one_line(row.text)))
-    if rows.row_count:
-        print_table(console, rows, indent=2)
-    if result.failure and result.failure.kind != "target":
-        for title, text in (
-            ("", result.failure.traceback),
-            ("its last output:\n", result.failure.output),
-        ):
-            for line in printable(title + text.rstrip()).splitlines() if text.strip() else ():
-                console.print(Text(f"  {line}"), soft_wrap=True)
+    console.print(_headline(result))
+    _print_rows(wording.detail_rows(result), console)
+    for line in printable(wording.failure_text(result)).splitlines():
+        console.print(Text(f"  {line}"), soft_wrap=True)
     if epochs and len(result.samples) > 1:
         console.print()
-        print_table(console, _epoch_table(result, every=verbose), indent=2)
+        _print_table(console, _epoch_table(result, every=verbose), indent=2)
     console.print()
 
 
 def _epoch_table(result: Result, *, every: bool) -> Table:
     """Each epoch of a fixed plan. The hundred short ones of an open run are shown in groups."""
-    table = plain_table("epoch", "iterations", "RSS", "RSS delta", "live delta", right=range(5))
+    table = _plain_table("epoch", "iterations", "RSS", "RSS delta", "live delta", right=range(5))
     samples = result.samples
     lengths = {after.iteration - before.iteration for before, after in itertools.pairwise(samples)}
     shown = list(range(len(samples)))
@@ -117,7 +110,7 @@ def _epoch_table(result: Result, *, every: bool) -> Table:
 
 def _summary_table(results: Sequence[Result], console: Console) -> Table:
     headers = ("scenario", "verdict", "an iteration", "RSS delta", "live", "time")
-    table = plain_table(*headers, right=(2, 3, 5))
+    table = _plain_table(*headers, right=(2, 3, 5))
     for column in table.columns[1:]:
         column.no_wrap = True
     bars = _ASCII_BARS if console.options.ascii_only else _BARS
@@ -127,13 +120,13 @@ def _summary_table(results: Sequence[Result], console: Console) -> Table:
             verdict_text(result),
             wording.growth_label(result),
             format_size(result.rss_growth, signed=True) if result.samples else "",
-            sparkline(result, bars),
-            f"{result.seconds:.1f} s",
+            _sparkline(result, bars),
+            f"{result.seconds:.1f} s" if result.seconds else "",
         )
     return table
 
 
-def sparkline(result: Result, bars: str = _BARS) -> str:
+def _sparkline(result: Result, bars: str) -> str:
     if len(result.samples) < 3:
         return ""
     picked = (result.samples[index] for index in _evenly_spaced(result, _SPARK_LENGTH))

@@ -2,26 +2,74 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from memwatch.result import SIGNALS, Diagnosis, Grower, Holder, Leak, Remedy, Result, Site
+from memwatch.reports.text import one_line
+from memwatch.result import (
+    SIGNALS,
+    Comparison,
+    Diagnosis,
+    Environment,
+    Grower,
+    Holder,
+    Leak,
+    Remedy,
+    Result,
+    Run,
+    Site,
+)
 from memwatch.units import counted, format_number, format_size
 
 _MOST_SITES = 3
+_MOST_NAMES = 8
+_WORST_FIRST = ("leak", "error", "inconclusive", "fragmentation", "bounded", "clean")
 
 
 class Row(NamedTuple):
     label: str
     text: str
+    is_code: bool = False
+
+
+def outcome(run: Run) -> str:
+    if run.interrupted:
+        return "interrupted"
+    return {0: "passed", 4: "inconclusive"}.get(run.exit_code, "failed")
+
+
+def versions(run: Run) -> str:
+    known = ((field, getattr(run.environment, field)) for field in Environment.__struct_fields__)
+    return ", ".join(f"{field} {value}" for field, value in known if value)
+
+
+def tone(result: Result) -> Literal["bad", "wary", "good"]:
+    if result.exit_code and result.verdict != "inconclusive":
+        return "bad"
+    return "good" if result.verdict in ("clean", "bounded") else "wary"
+
+
+def worst_first(results: Sequence[Result]) -> list[Result]:
+    def rank(result: Result) -> tuple[bool, int, float]:
+        rate = result.bytes_per_iteration if result.verdict == "leak" else 0
+        return not result.exit_code, _WORST_FIRST.index(result.verdict), -rate
+
+    return sorted(results, key=rank)
 
 
 def verdict_label(result: Result) -> str:
-    return f"{result.verdict} ({result.accepted})" if result.accepted else result.verdict
+    remark = (
+        "regressed"
+        if result.regressions
+        else "over limit"
+        if result.violations
+        else result.accepted
+    )
+    return f"{result.verdict} ({remark})" if remark else result.verdict
 
 
 def growth_label(result: Result) -> str:
     """Growth an iteration, short enough for a table."""
-    if result.verdict == "error" or not result.samples:
+    if result.verdict == "error" or not (result.samples or result.verdict == "leak"):
         return ""
     if result.verdict == "leak" and not SIGNALS[result.signal].is_memory:
         rate = next((g.per_iteration for g in result.growth if g.signal == result.signal), 0)
@@ -42,7 +90,9 @@ def place(site: Site) -> str:
 
 def detail_rows(result: Result) -> list[Row]:
     """All that follows the verdict and its summary."""
-    rows = list(_leak_rows(result)) if result.verdict == "leak" else []
+    rows = [Row("regression", regression) for regression in result.regressions]
+    if result.verdict == "leak":
+        rows += _leak_rows(result)
     if result.accepted == "expected" and result.expected:
         rows.append(Row("expected", result.expected.reason))
     if result.failure and result.verdict != "error":
@@ -53,11 +103,44 @@ def detail_rows(result: Result) -> list[Row]:
     return rows + [Row("note", note) for note in result.notes]
 
 
-def plain_text(result: Result) -> str:
-    rows = detail_rows(result)
+def comparison_rows(comparison: Comparison) -> list[Row]:
+    rows = [Row("versions", difference) for difference in comparison.environment]
+    missing = [change.name for change in comparison.changes if change.kind == "missing"]
+    rows += [
+        Row(change.kind, f"{change.name}: {change.detail}")
+        for change in comparison.changes
+        if change.kind != "missing"
+    ]
+    if missing:
+        more = f" and {len(missing) - _MOST_NAMES} more" if len(missing) > _MOST_NAMES else ""
+        names = ", ".join(missing[:_MOST_NAMES])
+        rows.append(Row("missing", f"in the baseline, but not run: {names}{more}"))
+    if not any(
+        change.kind in ("regression", "error", "inconclusive") for change in comparison.changes
+    ):
+        rows.append(
+            Row("result", f"no regression (sizes and peaks may rise by {comparison.margin:.0%})")
+        )
+    return rows
+
+
+def failure_text(result: Result) -> str:
+    """The user's traceback, and what the scenario printed last."""
+    if not result.failure or result.failure.kind == "target":
+        return ""
+    output = result.failure.output.rstrip()
+    parts = (result.failure.traceback.rstrip(), output and f"Its last output:\n{output}")
+    return "\n".join(filter(None, parts))
+
+
+def aligned(rows: Sequence[Row], indent: str = "") -> str:
     width = max((len(row.label) for row in rows), default=0)
-    lines = [f"{verdict_label(result)}  {result.name}  {result.summary}"]
-    return "\n".join(lines + [f"  {row.label:{width}}  {row.text}" for row in rows])
+    return "\n".join(f"{indent}{row.label:{width}}  {one_line(row.text)}" for row in rows)
+
+
+def plain_text(result: Result) -> str:
+    headline = one_line(f"{verdict_label(result)}  {result.name}  {result.summary}")
+    return f"{headline}\n{aligned(detail_rows(result), '  ')}".rstrip()
 
 
 def _leak_rows(result: Result) -> Iterator[Row]:
@@ -101,14 +184,16 @@ def _one_leak_rows(leak: Leak) -> Iterator[Row]:
     for index, site in enumerate(leak.sites[:_MOST_SITES]):
         share = site.bytes_per_iteration / (leak.bytes_per_iteration or 1)
         part = f"  ({_percent(share)})" if len(leak.sites) > 1 else ""
-        yield Row("" if index else "allocated at", f"{place(site)}   {site.source}{part}")
+        yield Row("" if index else "allocated at", f"{place(site)}   {site.source}{part}", True)
     if leak.native_frames:
         names = (frame.removeprefix("tensorflow::") for frame in leak.native_frames)
-        yield Row("through", " > ".join(names))
+        yield Row("through", " > ".join(names), True)
     for index, grower in enumerate(leak.grows):
         yield Row("" if index else "what grows", _grower(grower))
     if leak.holder or leak.unheld:
-        yield Row("held by", _holder(leak.holder) if leak.holder else leak.unheld)
+        yield Row(
+            "held by", _holder(leak.holder) if leak.holder else leak.unheld, bool(leak.holder)
+        )
     if leak.known:
         whose = "this is TensorFlow's" if leak.known.fault == "tensorflow" else "a known pitfall"
         yield Row("known", f"{whose} ({leak.known.name}): {leak.known.cause}")

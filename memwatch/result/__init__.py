@@ -1,5 +1,6 @@
 """The saved types. Everything that is measured ends here, and every report starts here."""
 
+from memwatch.result.baseline import BaselineEntry, Change, Comparison, Rate
 from memwatch.result.diagnosis import Diagnosis, Grower, Holder, KnownLeak, Leak, Remedy, Site
 from memwatch.result.measurement import (
     HEAP_SIGNALS,
@@ -10,14 +11,18 @@ from memwatch.result.measurement import (
     Sample,
     Signal,
     SignalName,
+    Verdict,
 )
-from memwatch.result.run import FORMAT, Environment, Expected, Failure, Result, Run, Verdict
+from memwatch.result.run import FORMAT, Environment, Expected, Failure, Result, Run
 
 __all__ = [
     "FORMAT",
     "HEAP_SIGNALS",
     "SIGNALS",
+    "BaselineEntry",
     "Cap",
+    "Change",
+    "Comparison",
     "Diagnosis",
     "Environment",
     "Expected",
@@ -28,6 +33,7 @@ __all__ = [
     "Instrument",
     "KnownLeak",
     "Leak",
+    "Rate",
     "Remedy",
     "Result",
     "Run",

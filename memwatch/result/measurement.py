@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+Verdict = Literal["leak", "bounded", "fragmentation", "clean", "inconclusive", "error"]
 SignalName = Literal[
     "heap", "python_heap", "mapped", "child_memory", "device", "descriptors", "threads", "children"
 ]
@@ -44,6 +45,8 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     heap: int
     """Live bytes, native and Python."""
     rss_delta: int | None = None
+    peak: int | None = None
+    """The most private memory so far, which takes in what a step frees again."""
     python_heap: int | None = None
     """The part of `heap` in Python's small-object allocator."""
     reserved: int | None = None

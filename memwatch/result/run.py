@@ -4,12 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from memwatch.result.baseline import BaselineEntry, Comparison
 from memwatch.result.diagnosis import Diagnosis
-from memwatch.result.measurement import Cap, Growth, Sample, SignalName
+from memwatch.result.measurement import Cap, Growth, Sample, SignalName, Verdict
 
 FORMAT = 1
-
-Verdict = Literal["leak", "bounded", "fragmentation", "clean", "inconclusive", "error"]
 
 EXIT_LEAK, EXIT_USAGE, EXIT_ERROR, EXIT_INCONCLUSIVE = 1, 2, 3, 4
 _EXIT_PRECEDENCE = (EXIT_USAGE, EXIT_LEAK, EXIT_ERROR, EXIT_INCONCLUSIVE)
@@ -47,12 +46,16 @@ class Result(Struct, frozen=True, kw_only=True):
     """Iterations before this one are warm-up: the rate leaves them out."""
     linear_over: int | None = None
     bounded_bytes: float | None = None
+    peak_bytes: float | None = None
+    """The most private memory that the process had at any moment, TensorFlow's own included."""
     growth: list[Growth] = []
     caps: list[Cap] = []
     seconds: float = 0.0
     expected: Expected | None = None
     violations: list[str] = []
     """Limits that were passed. Each fails the run, whatever the verdict."""
+    baseline: BaselineEntry | None = None
+    regressions: list[str] = []
     notes: list[str] = []
     failure: Failure | None = None
     diagnosis: Diagnosis | None = None
@@ -67,9 +70,9 @@ class Result(Struct, frozen=True, kw_only=True):
         """What the command would exit with if this were its only result."""
         if self.failure and self.failure.kind == "target":
             return EXIT_USAGE
-        if self.violations or (self.verdict == "leak" and not self.accepted):
+        if self.violations or self.regressions or (self.verdict == "leak" and not self.accepted):
             return EXIT_LEAK
-        if self.failure:
+        if self.failure or self.verdict == "error":
             return EXIT_ERROR
         return EXIT_INCONCLUSIVE if self.verdict == "inconclusive" else 0
 
@@ -90,9 +93,13 @@ class Run(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     environment: Environment
     interrupted: bool = False
+    shard: tuple[int, int] | None = None
+    comparison: Comparison | None = None
     results: list[Result]
 
     @property
     def exit_code(self) -> int:
         codes = {result.exit_code for result in self.results}
+        if self.interrupted:
+            codes.add(EXIT_INCONCLUSIVE)
         return next((code for code in _EXIT_PRECEDENCE if code in codes), 0)

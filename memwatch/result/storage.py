@@ -13,6 +13,10 @@ from memwatch.result.run import FORMAT, Run
 
 Saved = TypeVar("Saved")
 
+_LARGEST_NUMBER = 1e30
+# These have defaults, but in a file a lost one would read as "no growth".
+_REQUIRED_OF_A_LEAK = ("signal", "bytes_per_iteration", "interval")
+
 
 def save_run(run: Run, path: str | os.PathLike[str]) -> None:
     """Write a run as JSON, atomically."""
@@ -21,7 +25,29 @@ def save_run(run: Run, path: str | os.PathLike[str]) -> None:
 
 def load_run(path: str | os.PathLike[str]) -> Run:
     """Read what `save_run` or `--json` wrote."""
-    return convert(read_json(Path(path)), Run, Path(path))
+    return run_from(read_json(Path(path)), Path(path))
+
+
+def run_from(data: dict[str, Any], path: Path) -> Run:
+    if "scenarios" in data and "results" not in data:
+        raise MemwatchError(f"{path} is a baseline, with no `results`; give a file from --json")
+    run = convert(data, Run, path)
+    names: set[str] = set()
+    for result, saved in zip(run.results, data["results"], strict=True):
+        lost = [key for key in _REQUIRED_OF_A_LEAK if result.verdict == "leak" and key not in saved]
+        problem = None
+        if lost:
+            problem = f"is a leak without `{lost[0]}`"
+        elif result.name in names:
+            problem = "stands twice in `results`"
+        elif result.verdict == "leak" and result.interval[0] > result.interval[1]:
+            problem = "has its `interval` the wrong way round"
+        if problem:
+            raise MemwatchError(f"{path}: {result.name} {problem}; correct it, or run it again")
+        names.add(result.name)
+    if not (run.results or run.shard or run.interrupted):
+        raise MemwatchError(f"{path} has nothing in `results`; write it again with `memwatch run`")
+    return run
 
 
 def write_json(saved: object, path: Path) -> None:
@@ -40,7 +66,13 @@ def read_json(path: Path) -> dict[str, Any]:
     if not content.strip():
         raise MemwatchError(f"{path} is empty; {again}")
     try:
-        data = json.loads(content, parse_constant=_refuse, object_pairs_hook=_without_repeats)
+        data = json.loads(
+            content,
+            parse_constant=_finite,
+            parse_float=_finite,
+            parse_int=_whole,
+            object_pairs_hook=_without_repeats,
+        )
     except (ValueError, RecursionError) as error:
         raise MemwatchError(f"{path} is cut short or not JSON ({error}); {again}") from None
     version = data.get("format") if isinstance(data, dict) else None
@@ -53,15 +85,22 @@ def read_json(path: Path) -> dict[str, Any]:
     return dict(data)
 
 
-def convert(data: dict[str, Any], kind: type[Saved], path: Path) -> Saved:
+def convert(data: dict[str, Any], kind: type[Saved], path: Path | str) -> Saved:
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
         raise MemwatchError(f"{path}: {error}; correct that key, or write the file again") from None
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is no number")
+def _finite(text: str) -> float:
+    if not abs(number := float(text)) < _LARGEST_NUMBER:
+        raise ValueError(f"{text[:20]} is no finite number")
+    return number
+
+
+def _whole(text: str) -> int:
+    _finite(text)
+    return int(text)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

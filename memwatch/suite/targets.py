@@ -47,9 +47,12 @@ def is_file(source: str) -> bool:
     return source.endswith(".py") or "/" in source or os.sep in source
 
 
-def resolve(typed: Iterable[str | Target], list_file: ListFile) -> list[Target]:
-    """Each target once, in the order given. `list_file` is asked only after all else is checked."""
-    parsed = [_parse(item) if isinstance(item, str) else [item] for item in typed]
+def resolve(typed: Iterable[str | Target], list_file: ListFile, base: str = "") -> list[Target]:
+    """Each target once, in the order given, with its path taken from the folder `base`.
+
+    `list_file` is asked only after all else is checked.
+    """
+    parsed = [_parse(item, base) if isinstance(item, str) else [item] for item in typed]
     by_name: dict[str, Target] = {}
     for item in (item for group in parsed for item in group):
         for target in _expand(item, list_file):
@@ -86,16 +89,18 @@ def existing_file(source: str) -> str:
     return source
 
 
-def _parse(text: str) -> list[Target | str]:
+def _parse(text: str, base: str) -> list[Target | str]:
     """Targets, or the path of a file whose scenarios are still to be listed."""
     source, colon, attribute = text.rpartition(":")
     if not colon or is_file(attribute):  # the colon may be a drive's
         if is_file(text):
-            return [existing_file(text)]
+            return [existing_file(os.path.join(base, text))]
         return [Builtin(name) for name in match_builtin(text)]
     if not source or not attribute:
         raise MemwatchError(f"{text!r} is half a target; write file.py:function or module:function")
-    return [Attribute(text, existing_file(source) if is_file(source) else source, attribute)]
+    if is_file(source):
+        source = existing_file(os.path.join(base, source))
+    return [Attribute(text, source, attribute)]
 
 
 def _expand(item: Target | str, list_file: ListFile) -> list[Target]:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from memwatch.adapter import runtime
 from memwatch.workers import worker_main
-from memwatch.workers.processes import kill_family
+from memwatch.workers.processes import adopt_orphans, family, kill_family
 
 
 class _Forked:
@@ -109,6 +109,8 @@ class _Launcher:
     def _clean_up(self) -> None:
         for pid in list(self._workers):
             self.end(pid)
+        for orphan in family(os.getpid())[1:]:
+            kill_family(orphan.pid)
         shutil.rmtree(self._scratch, ignore_errors=True)
         os._exit(0)  # TensorFlow takes a second to shut down, and nothing here needs it to
 
@@ -120,6 +122,7 @@ class _Launcher:
 
 
 if __name__ == "__main__":
+    adopt_orphans()
     launcher = _Launcher(sys.argv[1])
     launcher.preload(sys.argv[2:])
     launcher.serve()

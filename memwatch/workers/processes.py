@@ -1,12 +1,21 @@
 """A worker together with everything that it started."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import sys
 from collections.abc import Callable
 
 import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """On Linux, keep hold of a worker's daemons when the worker itself has gone."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def family(pid: int) -> list[psutil.Process]:

@@ -14,7 +14,7 @@ from memwatch.explain import containers
 from memwatch.explain.caps import CapWatch
 from memwatch.explain.heap_tree import HeapTree
 from memwatch.explain.holders import HolderSearch
-from memwatch.explain.paths import find_container
+from memwatch.explain.paths import follow
 from memwatch.explain.user_code import UserCode
 
 FRAMEWORK = TensorFlowObjects()
@@ -44,7 +44,7 @@ def holders(step, code):
     for _ in range(50):
         step()
     tree = HeapTree(step, code, FRAMEWORK, 60)
-    return tree, [growing.holder for growing in HolderSearch(tree, before, 50, FRAMEWORK).find()]
+    return [growing.holder for growing in HolderSearch(tree, before, 50, FRAMEWORK).find()]
 
 
 @pytest.mark.parametrize(
@@ -69,9 +69,9 @@ def holders(step, code):
 def test_a_growing_container_is_named_as_the_user_would_and_can_be_found_again(
     load, set_up, body, path
 ):
-    tree, (holder,) = holders(*load(set_up, body))
+    (holder,) = holders(*load(set_up, body))
     assert (holder.expression, holder.items_per_iteration) == (path, 1)
-    container = tree.objects[find_container(tree, path)]
+    container = follow([("app", vars(sys.modules["app"]))], path)
     assert containers.empty(container)
     assert containers.length(container) == 0
 
@@ -86,7 +86,7 @@ def test_a_growing_container_is_named_as_the_user_would_and_can_be_found_again(
     ],
 )
 def test_growth_without_a_new_item_is_still_traced_to_its_name(load, set_up, body):
-    assert [holder.expression for holder in holders(*load(set_up, body))[1]] == ["app.a"]
+    assert [holder.expression for holder in holders(*load(set_up, body))] == ["app.a"]
 
 
 def test_a_local_of_a_running_thread_is_a_root(load):
@@ -96,7 +96,7 @@ def test_a_local_of_a_running_thread_is_a_root(load):
         "        kept.append(bytes(99)); done.release()\n"
         "threading.Thread(target=serve, daemon=True).start()"
     )
-    _, found = holders(*load(set_up, "q.put(1); done.acquire()"))
+    found = holders(*load(set_up, "q.put(1); done.acquire()"))
     sys.modules["app"].q.put(0)
     assert [holder.expression for holder in found] == ["serve().<local kept>"]
 
@@ -120,7 +120,7 @@ key, inner = Hostile(), Hostile()
 outer = {key: inner}
 del inner
 """
-    _, found = holders(*load(set_up, "list.append(outer[key], Hostile())"))
+    found = holders(*load(set_up, "list.append(outer[key], Hostile())"))
     assert [holder.expression for holder in found] == ["app.outer[<Hostile>]"]
     assert sys.modules["app"].touched == []
 

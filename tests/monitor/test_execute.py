@@ -66,7 +66,8 @@ def test_run_uses_workers_and_needs_no_main_guard(project):
         """
         import os, sys, memwatch
         run = memwatch.MemoryMonitor().run(["work:step"], epochs=5, iterations=10)
-        print(run.results[0].verdict, run.exit_code, "TOUCHED" in os.environ, "tensorflow" in sys.modules)
+        print(run.results[0].verdict, run.exit_code)
+        print("TOUCHED" in os.environ, "tensorflow" in sys.modules)
         """,
     ) == ["clean", "0", "False", "False"]
 

@@ -1,0 +1,78 @@
+"""The files that `run`, `merge` and `compare` write when asked, and what they print."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from memwatch.cli.parameters import PATH, SHARE
+from memwatch.errors import MemwatchError
+from memwatch.files import check_writable
+from memwatch.reports.formats import RUN_FILE
+from memwatch.reports.text import one_line
+
+if TYPE_CHECKING:
+    from memwatch.result import Run
+
+json_option = click.option(
+    "--json", "json_file", type=PATH, metavar="FILE", help="Save the results."
+)
+report_option = click.option(
+    "--report", type=PATH, metavar="DIR", help="Write the report in every format, with charts."
+)
+save_baseline_option = click.option(
+    "--save-baseline", type=PATH, metavar="FILE", help="Accept these results as the baseline."
+)
+margin_option = click.option(
+    "--margin", type=SHARE, help="How far a bounded size or a peak may rise.  [default: 25%]"
+)
+verbose_option = click.option(
+    "-v", "--verbose", is_flag=True, help="Show every scenario's details, epochs and output."
+)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Checked when it is made, so that a bad path costs no measuring."""
+
+    json_file: Path | None = None
+    report: Path | None = None
+    save_baseline: Path | None = None
+    verbose: bool = False
+    inputs: tuple[Path | None, ...] = ()
+
+    def __post_init__(self) -> None:
+        runs = [path for path in (self.json_file, self.report and self.report / RUN_FILE) if path]
+        kept = {path.resolve() for path in (self.save_baseline, *self.inputs) if path}
+        for path in runs:
+            if path.resolve() in kept:
+                raise MemwatchError(f"the results would overwrite {path}; give them another path")
+        for path in filter(None, (*runs, self.save_baseline)):
+            check_writable(path)
+
+    def deliver(self, run: "Run", *, quiet: bool = False) -> int:
+        """Write the files, print the results, and give the exit code."""
+        from memwatch.gate import baselines
+        from memwatch.reports import terminal
+        from memwatch.result.storage import save_run
+
+        unfit = baselines.unfit_for_baseline(run)
+        if self.save_baseline and not unfit:
+            run = baselines.accepting_its_leaks(run)
+        try:
+            if self.json_file:
+                save_run(run, self.json_file)
+            if self.save_baseline and not unfit:
+                baselines.save_baseline(run, self.save_baseline)
+            if self.report:
+                from memwatch.reports.folder import write_report
+
+                write_report(run, self.report)
+        finally:
+            if not quiet:
+                terminal.print_run(run, terminal.make_console(), verbose=self.verbose)
+        if self.save_baseline and not quiet:
+            outcome = f"was left as it was: {unfit}" if unfit else "saved"
+            click.echo(one_line(f"baseline {self.save_baseline} {outcome}"))
+        return run.exit_code

@@ -1,0 +1,78 @@
+"""memwatch compare, merge and report: the commands that work on saved results."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from memwatch.cli import outputs
+from memwatch.cli.outputs import Outputs
+from memwatch.cli.parameters import PATH, SIZE
+from memwatch.reports.formats import FORMATS
+
+
+@click.command("compare")
+@click.argument("old", type=PATH)
+@click.argument("new", type=PATH)
+@click.option("--tolerance", type=SIZE, help="How much faster a baselined leak may grow.")
+@outputs.margin_option
+@outputs.json_option
+@outputs.report_option
+@outputs.verbose_option
+def compare_command(
+    old: Path,
+    new: Path,
+    tolerance: float | None,
+    margin: float | None,
+    json_file: Path | None,
+    report: Path | None,
+    verbose: bool,
+) -> int:
+    """Say whether NEW is worse than OLD. Each is a baseline or a saved run."""
+    from memwatch.config import find_config
+    from memwatch.gate.baselines import load_as_run, load_baseline
+    from memwatch.gate.comparison import Gate
+
+    delivery = Outputs(json_file, report, verbose=verbose, inputs=(old,))
+    margin = find_config(Path.cwd()).margin if margin is None else margin
+    return delivery.deliver(Gate(load_baseline(old), margin).compare(load_as_run(new), tolerance))
+
+
+@click.command("merge")
+@click.argument("files", type=PATH, nargs=-1, required=True, metavar="FILE...")
+@outputs.json_option
+@outputs.report_option
+@outputs.save_baseline_option
+@outputs.verbose_option
+def merge_command(
+    files: tuple[Path, ...],
+    json_file: Path | None,
+    report: Path | None,
+    save_baseline: Path | None,
+    verbose: bool,
+) -> int:
+    """Join the saved runs of a suite's shards into one."""
+    from memwatch.gate.shards import merge
+
+    return Outputs(json_file, report, save_baseline, verbose).deliver(merge(files))
+
+
+@click.command("report")
+@click.argument("file", type=PATH)
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(list(FORMATS)),
+    help="Print this format in place of the terminal's.",
+)
+@outputs.report_option
+@outputs.verbose_option
+def report_command(file: Path, format_name: str | None, report: Path | None, verbose: bool) -> int:
+    """Show a saved run. Exits with 0 whatever its verdicts."""
+    from memwatch.result.storage import load_run
+
+    delivery, run = Outputs(report=report, verbose=verbose), load_run(file)
+    delivery.deliver(run, quiet=bool(format_name))
+    if format_name:
+        sys.stdout.buffer.write(FORMATS[format_name].render(run))
+    return 0

@@ -1,0 +1,1 @@
+"""Comparing runs with a baseline, and joining shards. Works on saved results alone."""

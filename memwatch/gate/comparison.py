@@ -1,0 +1,176 @@
+"""Whether memory behaviour got worse than a baseline."""
+
+from collections.abc import Collection, Iterator
+
+from msgspec.structs import replace
+
+from memwatch.gate.baselines import Baseline, entry_for
+from memwatch.result import (
+    HEAP_SIGNALS,
+    SIGNALS,
+    BaselineEntry,
+    Change,
+    Comparison,
+    Environment,
+    Result,
+    Run,
+    SignalName,
+)
+from memwatch.units import counted, format_size
+
+_DEFAULT_MARGIN = 0.25
+# An interval covers one run's noise. Between runs, hash tables and caches shift a rate further.
+_RATE_SLACK = 0.05
+_LEAST_SIZE_RISE = 1 << 20
+_LEAST_PEAK_RISE = 32 << 20
+
+
+class Gate:
+    def __init__(self, baseline: Baseline, margin: float | None = None) -> None:
+        self.baseline = baseline
+        self.margin = _DEFAULT_MARGIN if margin is None else margin
+
+    def review(self, result: Result, tolerance: float) -> Result:
+        """The result with its regressions, or accepted if its leak is the baselined one."""
+        old = self.baseline.scenarios.get(result.name)
+        found = list(self._regressions(old, result, tolerance))
+        reviewed = replace(result, baseline=old, regressions=found)
+        if found or result.verdict != "leak":
+            return replace(reviewed, accepted=None)
+        return replace(reviewed, accepted=result.accepted or "baselined")
+
+    def summarise(self, run: Run, selected: Collection[str] | None = None) -> Run:
+        """For a run of reviewed results. `selected` names its scenarios and its sister shards'."""
+        changes = [change for result in run.results for change in _changes(result)]
+        present = {result.name for result in run.results} if selected is None else set(selected)
+        changes += [
+            Change(name, "missing", "it is in the baseline, but was not run")
+            for name in self.baseline.scenarios
+            if name not in present
+        ]
+        differences = _differences(self.baseline.environment, run.environment)
+        comparison = Comparison(margin=self.margin, environment=differences, changes=changes)
+        return replace(run, comparison=comparison)
+
+    def compare(self, run: Run, tolerance: float | None = None) -> Run:
+        """Review a saved run. Without a tolerance, each result's own holds."""
+        reviewed = [
+            self.review(r, r.tolerance if tolerance is None else tolerance) for r in run.results
+        ]
+        return self.summarise(replace(run, results=reviewed))
+
+    def _regressions(
+        self, old: BaselineEntry | None, result: Result, tolerance: float
+    ) -> Iterator[str]:
+        new = entry_for(result)
+        if new.verdict == "leak" and old and old.verdict == "leak":
+            yield from _faster_signals(old, new, tolerance)
+            yield from _new_causes(old, result, tolerance)
+        elif new.verdict == "leak" and result.accepted in (None, "baselined"):
+            before = f"the baseline has {old.verdict}" if old else "it is not in the baseline"
+            yield f"a new leak; {before}"
+        elif old and {old.verdict, new.verdict} <= {"clean", "bounded", "fragmentation"}:
+            # A size is known no better than the noise that set the detection limit.
+            noise = 0 if result.caps else (result.detection_limit or 0) * result.iterations
+            least = _LEAST_SIZE_RISE + noise
+            yield from self._larger(
+                "bounded size", old.bounded_bytes or 0, new.bounded_bytes, least
+            )
+            yield from self._larger("peak", old.peak_bytes, new.peak_bytes, _LEAST_PEAK_RISE)
+
+    def _larger(
+        self, what: str, old: float | None, new: float | None, least: float
+    ) -> Iterator[str]:
+        if old is not None and new is not None and new - old > max(self.margin * old, least):
+            yield (
+                f"its {what} rose from {format_size(old)} to {format_size(new)}, "
+                f"past the margin of {self.margin:.0%}"
+            )
+
+
+def _faster_signals(old: BaselineEntry, new: BaselineEntry, tolerance: float) -> Iterator[str]:
+    # Which of the heap's signals shows a slow step's leak depends on how long the run was.
+    heap_leaked = any(signal in old.rates for signal in HEAP_SIGNALS)
+    heap_reported = False
+    for signal, rate in new.rates.items():
+        allowance = tolerance if SIGNALS[signal].is_memory else 0
+        before = old.rates.get(signal)
+        if signal == "heap" and "device" in new.rates and _mirrors_pool(new):
+            continue
+        if before is None:
+            covered = heap_leaked and signal in HEAP_SIGNALS and _is_part_of(signal, old, new)
+            if not covered and rate.per_iteration > allowance:
+                now = _in_unit(signal, rate.per_iteration)
+                yield f"a new leak of {SIGNALS[signal].label}: {now}"
+        elif rate.interval[0] > before.interval[1] * (1 + _RATE_SLACK) + allowance:
+            if not (heap_reported and signal in HEAP_SIGNALS):
+                was, now = (_in_unit(signal, r.per_iteration) for r in (before, rate))
+                yield f"its leak of {SIGNALS[signal].label} rose from {was} to {now}"
+            heap_reported = heap_reported or signal in HEAP_SIGNALS
+
+
+def _mirrors_pool(entry: BaselineEntry) -> bool:
+    """The heap shows TensorFlow's CPU pool in doubling steps, too coarsely to compare."""
+    return entry.rates["heap"].per_iteration < 2 * entry.rates["device"].per_iteration
+
+
+def _is_part_of(signal: SignalName, old: BaselineEntry, new: BaselineEntry) -> bool:
+    """Whether a heap signal that the baseline lacks could have been there, unseen."""
+    largest = max(rate.interval[1] for s, rate in old.rates.items() if s in HEAP_SIGNALS)
+    limit = largest * (1 + _RATE_SLACK) + (old.heap_limit or 0 if signal == "heap" else 0)
+    return new.rates[signal].interval[0] <= limit
+
+
+def _new_causes(old: BaselineEntry, result: Result, tolerance: float) -> Iterator[str]:
+    if old.fingerprints is None or not (result.diagnosis and result.diagnosis.complete):
+        return
+    for leak in result.diagnosis.leaks:
+        tolerated = 0 < leak.bytes_per_iteration <= tolerance
+        if leak.fingerprint not in old.fingerprints and not tolerated:
+            place = "".join(f" at {site.file}:{site.line}" for site in leak.sites[:1])
+            yield f"a new cause inside the baselined leak: {leak.fingerprint}{place}"
+
+
+def _changes(result: Result) -> Iterator[Change]:
+    name, old = result.name, result.baseline
+    for regression in result.regressions:
+        yield Change(name, "regression", regression)
+    if result.failure or result.verdict == "error":
+        yield Change(name, "error", result.failure.cause if result.failure else result.summary)
+    elif result.verdict == "inconclusive":
+        yield Change(name, "inconclusive", result.summary)
+    elif old and old.verdict == "leak" and result.verdict != "leak":
+        yield _no_longer_leaking(result, old)
+    elif (
+        old and old.verdict == "leak" and None in (old.fingerprints, entry_for(result).fingerprints)
+    ):
+        side = "the baseline" if old.fingerprints is None else "this run"
+        yield Change(name, "unchecked", f"{side} has no fingerprints, so only rates were compared")
+    elif old and old.verdict != "leak" and result.accepted:
+        yield Change(name, "unchecked", f"it leaks now, and passes only as {result.accepted}")
+    if old is None:
+        yield Change(name, "added", f"it is not in the baseline; its verdict is {result.verdict}")
+
+
+def _no_longer_leaking(result: Result, old: BaselineEntry) -> Change:
+    signal = next(signal for signal in SIGNALS if signal in old.rates)
+    rate = old.rates[signal].per_iteration
+    was = f"it leaked {_in_unit(signal, rate)}"
+    if signal == "heap" and (result.detection_limit or 0) > rate:
+        return Change(result.name, "unchecked", f"{was}, which this run was too short to see")
+    return Change(result.name, "fixed", f"{was}, and is now {result.verdict}; save a new baseline")
+
+
+def _in_unit(signal: SignalName, rate: float) -> str:
+    unit = SIGNALS[signal]
+    return f"{format_size(rate) if unit.is_memory else counted(rate, unit.unit)} an iteration"
+
+
+def _differences(old: Environment, new: Environment) -> list[str]:
+    return [
+        f"{field} {getattr(old, field)} -> {getattr(new, field)}"
+        for field in Environment.__struct_fields__
+        if getattr(old, field) != getattr(new, field)
+        and getattr(old, field)
+        and getattr(new, field)
+    ]

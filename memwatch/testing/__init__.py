@@ -1,0 +1,1 @@
+"""Leak checks inside a test suite or a notebook."""

@@ -1,0 +1,40 @@
+"""assert_no_leak"""
+
+from collections.abc import Callable
+
+from memwatch.monitor.in_process import measure_here
+from memwatch.monitor.settings import Settings
+from memwatch.reports.text import printable
+from memwatch.reports.wording import plain_text
+from memwatch.result import Result
+from memwatch.testing.captures import Captures
+from memwatch.units import parse_seconds, parse_size
+
+
+def assert_no_leak(
+    step: Callable[[], object],
+    *,
+    epochs: int | None = None,
+    iterations: int | None = None,
+    budget: float | str | None = None,
+    tolerance: float | str = 0,
+    allow_known: bool = False,
+    explain: bool = True,
+) -> Result:
+    """Call `step` many times in this process, and return the result if it does not leak.
+
+    Raises AssertionError, with the explanation, on a leak and on an inconclusive result.
+    """
+    __tracebackhide__ = True
+    settings = Settings(
+        epochs=epochs,
+        iterations=iterations,
+        budget=None if budget is None else parse_seconds(budget),
+        tolerance=parse_size(tolerance),
+        allow_known=allow_known,
+        explain=explain,
+    )
+    result = measure_here(step, settings, before_each=Captures().rewind)
+    if result.exit_code:
+        raise AssertionError(printable(plain_text(result)))
+    return result
