@@ -2,6 +2,7 @@
 
 import functools
 import re
+from dataclasses import replace
 from importlib import resources
 from typing import Literal
 
@@ -40,6 +41,11 @@ def entries() -> list[Entry]:
 
 
 def match(allocation: Allocation) -> Entry | None:
+    return _match(replace(allocation, bytes_per_iteration=0, blocks_per_iteration=0))
+
+
+@functools.lru_cache(maxsize=4096)
+def _match(allocation: Allocation) -> Entry | None:
     functions = allocation.functions or [""] * len(allocation.stack)
     python = [
         f"{file.replace(chr(92), '/')}:{function}"

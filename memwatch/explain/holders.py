@@ -27,8 +27,9 @@ class Growing:
     bytes_per_iteration: float
     """By the sizes that its objects state, which leave out most native memory."""
     grows: list[Grower]
-    new_objects: list[tuple[object, int]]
-    """What it gained, with the size of each."""
+    tensor_bytes: float
+    """The data of the tensors that it gains, an iteration."""
+    only_weak_references: bool
 
 
 class HolderSearch:
@@ -42,7 +43,8 @@ class HolderSearch:
         found = [hit for root in roots for hit in self._descend(root, 0)]
         found.sort(key=lambda hit: -hit[1])
         growing = [self._describe(node, gain) for node, gain in found[:_MOST_HOLDERS]]
-        return sorted(growing, key=_only_weak_references)
+        # A registry of weak references grows only because something else holds the objects.
+        return sorted(growing, key=lambda entry: entry.only_weak_references)
 
     def _descend(self, node: int, depth: int) -> Iterator[tuple[int, int]]:
         """The nodes at or below this one whose own items account for growth, and how much."""
@@ -91,8 +93,17 @@ class HolderSearch:
             kind=kind,
             items_per_iteration=added / self._iterations if added > 0 else None,
         )
-        new_objects = [(self._tree.objects[new], self._tree.sizes[new]) for new in new_nodes]
-        return Growing(holder, value, gain / self._iterations, grows, new_objects)
+        gained = [self._tree.objects[new] for new in new_nodes]
+        tensors = filter(None, map(self._framework.describe_tensor, gained))
+        return Growing(
+            holder,
+            value,
+            gain / self._iterations,
+            grows,
+            tensor_bytes=min(gain, sum(size for _, size in tensors)) / self._iterations,
+            only_weak_references=bool(gained)
+            and all(containers.is_a(new, weakref.ref) for new in gained),
+        )
 
     def _new_nodes(self, top: int) -> Iterator[int]:
         pending = [top]
@@ -133,12 +144,6 @@ class HolderSearch:
     def _added_items(self, node: int) -> int:
         key = id(self._tree.objects[node])
         return self._tree.lengths.get(key, 0) - self._before.lengths.get(key, 0)
-
-
-def _only_weak_references(growing: Growing) -> bool:
-    """A registry of weak references grows only because something else holds the objects."""
-    gained = [value for value, _ in growing.new_objects]
-    return bool(gained) and all(containers.is_a(value, weakref.ref) for value in gained)
 
 
 def describe(value: object, framework: Framework) -> tuple[str, int | None]:

@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from memwatch.explain.containers import attributes, class_dicts, is_a, length, type_name
+from memwatch.explain.containers import attributes, class_dicts, is_a, type_name
 from memwatch.explain.heap_tree import HeapTree
 
 _LONGEST_HOP = 4  # function, closure tuple, cell, value; or local, threads, one thread, value
@@ -50,11 +50,11 @@ def expression(links: list[Link]) -> str:
 
 
 def follow(roots: Iterable[tuple[str, object]], wanted: str) -> object | None:
-    """The container whose path reads `wanted`, as it did in another process."""
+    """The object whose path reads `wanted`, as it did earlier or in another process."""
     pending = [(name, root, type(root) is dict) for name, root in roots if wanted.startswith(name)]
     while pending:
         text, value, is_module = pending.pop()
-        if text == wanted and length(value) is not None:
+        if text == wanted and type(value) is not types.CellType:
             return value
         unnamed = ((child, _unnamed(child)) for child in gc.get_referents(value))
         for target, link in itertools.chain(_edges(value, is_module=is_module), unnamed):

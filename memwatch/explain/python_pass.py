@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from memwatch.explain import catalogue, containers, python_tracing
@@ -11,18 +11,19 @@ from memwatch.explain.framework import Framework
 from memwatch.explain.heap_tree import HeapTree
 from memwatch.explain.holders import Growing, HolderSearch, describe
 from memwatch.explain.leaks import Held
-from memwatch.explain.user_code import Line, UserCode
+from memwatch.explain.paths import follow
+from memwatch.explain.user_code import Line, UserCode, loaded_modules, namespace
 from memwatch.probes.python_heap import settle
 from memwatch.result import Grower
 
-_FIRST_ROUND_SECONDS = 0.5
+_ROUND_SECONDS = 0.5
+_HOLDER_ITERATIONS = 3_000
 _FIRST_ROUND_ITERATIONS = 600
 _PATIENT_SECONDS = 3.0
 _LONGEST_SECONDS = 12.0
 _FEWEST_ITERATIONS = 6
 _WALK_SECONDS = 5.0
 _WHOLE_WALK_SECONDS = 15.0
-_SAMPLED_OBJECTS = 400
 _UNDERSHOOT, _OVERSHOOT = 0.25, 1.4
 
 
@@ -34,6 +35,11 @@ class Scene:
     advance: Advance
     code: UserCode
     framework: Framework
+
+    def roots(self) -> list[tuple[str, object]]:
+        """Wherever a holder's path may start."""
+        modules = [(name, namespace(module)) for name, module in loaded_modules().items()]
+        return [*modules, ("step", self.step), *self.code.running_frames()]
 
     def walk(self, *, libraries: bool = False) -> HeapTree:
         seconds = _WHOLE_WALK_SECONDS if libraries else _WALK_SECONDS
@@ -51,67 +57,79 @@ class PythonFindings:
 
 
 def trace_python(scene: Scene, rate: float) -> PythonFindings:
-    """Trace in doubling rounds until the traced growth is about the measured one.
+    most = most_iterations(2 * rate)
+    # Holders first: under tracemalloc, a walk takes fifty times as long.
+    before = scene.walk().census()
+    iterations = scene.advance(min(most, _HOLDER_ITERATIONS), _ROUND_SECONDS)
+    iterations += scene.advance(max(0, _FEWEST_ITERATIONS - iterations), float("inf"))
+    tree = scene.walk()
+    candidates, walked_all = (
+        HolderSearch(tree, before, iterations, scene.framework).find(),
+        tree.complete,
+    )
+    del tree, before
+    roots = scene.roots()
+
+    held = []
+    tensor_bytes: dict[Line, float] = defaultdict(float)
+    with python_tracing.tracing():
+        allocations = _trace_in_rounds(scene, rate, sum(c.tensor_bytes for c in candidates), most)
+        steady_lines = {scene.code.charge(allocation.stack) for allocation in allocations}
+        for growing in candidates:
+            # By its path, since the name may be bound to another object by now.
+            value = follow(roots, growing.holder.expression)
+            found, tensors = _traced_back(growing, growing.value if value is None else value, scene)
+            # Objects from lines that no longer grow are a buffer, or a cache that has filled.
+            if found.lines & steady_lines or not found.lines:
+                found.lines &= steady_lines
+                held.append(found)
+                for line in found.lines & tensors.keys():
+                    tensor_bytes[line] += growing.tensor_bytes * tensors[line] / tensors.total()
+    return PythonFindings(allocations, held, dict(tensor_bytes), walked_all, iterations)
+
+
+def _trace_in_rounds(scene: Scene, rate: float, in_tensors: float, most: int) -> list[Allocation]:
+    """Doubling rounds, until the traced growth is about the measured one.
 
     More means that some cache is still filling, and would be taken for the leak. Less may mean
     that the leak comes only on rare calls, but is more often native, so it gets little time.
     """
-    most = most_iterations(2 * rate)
     started = time.monotonic()
-    with python_tracing.tracing():
-        done = scene.advance(min(most, _FIRST_ROUND_ITERATIONS), _FIRST_ROUND_SECONDS)
-        while True:
-            began = time.monotonic()
-            third = max(_FEWEST_ITERATIONS, min(done, most)) // 3
-            findings = _round(scene, third)
-            done += 3 * third
-            traced = sum(allocation.bytes_per_iteration for allocation in findings.allocations)
-            traced += sum(findings.tensor_bytes.values())
-            if _UNDERSHOOT * rate <= traced <= _OVERSHOOT * rate or done > 4 * most:
-                return findings
-            now = time.monotonic()
-            after_another = now - started + 2 * (now - began)
-            if after_another > (_LONGEST_SECONDS if traced > rate else _PATIENT_SECONDS):
-                return findings
+    done = scene.advance(min(most, _FIRST_ROUND_ITERATIONS), _ROUND_SECONDS)
+    while True:
+        began = time.monotonic()
+        third = max(_FEWEST_ITERATIONS, min(done, most)) // 3
+        snapshots = [python_tracing.snapshot(0)]
+        for part in (1, 2, 3):
+            scene.advance(third, float("inf"))
+            snapshots.append(python_tracing.snapshot(part * third))
+        done += 3 * third
+        allocations = python_tracing.steady_growth(snapshots)
+        traced = sum(allocation.bytes_per_iteration for allocation in allocations)
+        # Tensors beyond the measured rate are a cache's, whose Python halves are still traced.
+        too_much = traced > _OVERSHOOT * rate or (
+            in_tensors > _OVERSHOOT * rate and done < _HOLDER_ITERATIONS
+        )
+        if done > 4 * most or not (too_much or traced + in_tensors < _UNDERSHOOT * rate):
+            return allocations
+        now = time.monotonic()
+        after_another = now - started + 2 * (now - began)
+        if after_another > (_LONGEST_SECONDS if too_much else _PATIENT_SECONDS):
+            return allocations
 
 
-def _round(scene: Scene, third: int) -> PythonFindings:
-    before = scene.walk().census()
-    snapshots = [python_tracing.snapshot(0)]
-    for part in (1, 2, 3):
-        scene.advance(third, float("inf"))
-        snapshots.append(python_tracing.snapshot(part * third))
-    allocations = python_tracing.steady_growth(snapshots)
-    steady_lines = {scene.code.charge(allocation.stack) for allocation in allocations}
-    tree = scene.walk()
-    held = []
-    tensor_bytes: dict[Line, float] = {}
-    for growing in HolderSearch(tree, before, 3 * third, scene.framework).find():
-        found, tensors = _traced_back(growing, scene)
-        # Objects from lines that do not grow are a buffer that happens to be fuller just now.
-        if found.lines & steady_lines or not found.lines:
-            found.lines &= steady_lines
-            held.append(found)
-            for line in found.lines & tensors.keys():
-                tensor_bytes[line] = tensor_bytes.get(line, 0) + tensors[line] / (3 * third)
-    return PythonFindings(allocations, held, tensor_bytes, tree.complete, 3 * third)
-
-
-def _traced_back(growing: Growing, scene: Scene) -> tuple[Held, dict[Line, float]]:
-    """Where a holder's new objects were made, and the tensor data that each line gave it."""
+def _traced_back(growing: Growing, value: object, scene: Scene) -> tuple[Held, Counter[Line]]:
+    """Where a sample of a holder's newest objects was made, and their tensor data by line."""
     held = Held(growing.holder, growing.grows, growing.bytes_per_iteration)
-    # An odd stride, so that it does not fall in step with pairs of keys and values.
-    stride = max(1, len(growing.new_objects) // _SAMPLED_OBJECTS) | 1
     entries: Counter[str | None] = Counter()
-    tensors: dict[Line, float] = {}
-    for value, _ in growing.new_objects[::stride]:
-        stack = python_tracing.origin(value)
+    tensors: Counter[Line] = Counter()
+    for item, stack in python_tracing.origins_below(value):
         if line := scene.code.charge(stack):
             held.lines.add(line)
             entry = catalogue.match(Allocation(0, 0, stack))
             entries[entry.name if entry else None] += 1
-            if tensor := scene.framework.describe_tensor(value):
-                tensors[line] = tensors.get(line, 0) + tensor[1] * stride
+            if (tensor := scene.framework.describe_tensor(item)) and tensor[1]:
+                tensors[line] += tensor[1]
     commonest = max(entries, key=entries.__getitem__, default=None)
     held.entry = next((entry for entry in catalogue.entries() if entry.name == commonest), None)
     return held, tensors

@@ -2,20 +2,26 @@
 
 import contextlib
 import ctypes
+import gc
 import itertools
 import sys
 import tracemalloc
-from collections import Counter
+import types
+from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from memwatch.explain.allocations import Allocation, with_overhead
+from memwatch.explain.containers import is_a
 from memwatch.explain.user_code import Line, is_ours
 from memwatch.probes.python_heap import settle
 
 # The user's line is often 50 frames above the allocation. Unused depth costs nothing.
 _DEPTH = 256
 _LARGEST_SMALL_OBJECT = 512
+_SAMPLED_OBJECTS, _SAMPLED_ENDS = 600, 20
+_OLD_LEVELS = 4  # a tf.function keeps its traces that far down
+_MANAGED_DICT = 1 << 4  # Py_TPFLAGS_MANAGED_DICT
 _INSTANCE_HEADER = 4 * ctypes.sizeof(ctypes.c_void_p)  # two for the collector, two for its dict
 
 _Key = tuple[tuple[Line, ...], bool]
@@ -76,13 +82,44 @@ def steady_growth(snapshots: list[Snapshot]) -> list[Allocation]:
     return found
 
 
-def origin(value: object) -> tuple[Line, ...]:
+def origins_below(holder: object) -> Iterator[tuple[object, tuple[Line, ...]]]:
+    """Some of the objects in or under a holder that were made while tracing, with their stacks."""
+    pending = deque([(holder, 0)])
+    seen = {id(holder)}
+    for _ in range(_SAMPLED_OBJECTS):
+        if not pending:
+            return
+        value, old_levels = pending.popleft()
+        if stack := _origin(value):
+            yield value, stack
+        elif (old_levels := old_levels + 1) > _OLD_LEVELS:
+            continue
+        # The newest items of a container are at one end or the other.
+        children = gc.get_referents(value)
+        for child in (*children[:_SAMPLED_ENDS], *children[-_SAMPLED_ENDS:]):
+            if id(child) not in seen and not _is_shared(child):
+                seen.add(id(child))
+                pending.append((child, _OLD_LEVELS if stack else old_levels))
+
+
+def _is_shared(value: object) -> bool:
+    """Classes, modules and their names lead to everything else."""
+    if type(value) is dict:
+        return "__builtins__" in value
+    return any(is_a(value, kind) for kind in (type, types.ModuleType, types.FunctionType))
+
+
+def _origin(value: object) -> tuple[Line, ...]:
     """The stack that allocated an object, innermost first; empty if it predates tracing."""
     if traceback := tracemalloc.get_object_traceback(value):
         return tuple((frame.filename, frame.lineno) for frame in reversed(traceback))
     # Python 3.11 looks at the wrong address for instances of classes, tensors among them.
     look_up = getattr(ctypes.pythonapi, "_PyTraceMalloc_GetTraceback", None)
-    if sys.version_info[:2] != (3, 11) or look_up is None:
+    if sys.version_info[:2] != (3, 11) or look_up is None or not _has_managed_dict(value):
         return ()
     look_up.restype, look_up.argtypes = ctypes.py_object, [ctypes.c_uint, ctypes.c_size_t]
     return look_up(0, id(value) - _INSTANCE_HEADER) or ()
+
+
+def _has_managed_dict(value: object) -> bool:
+    return bool(vars(type)["__flags__"].__get__(type(value)) & _MANAGED_DICT)

@@ -10,7 +10,7 @@ from memwatch.explain.caps import CapWatch
 from memwatch.explain.explainer import Explainer
 from memwatch.explain.paths import follow
 from memwatch.explain.python_pass import Scene
-from memwatch.explain.user_code import UserCode, loaded_modules, namespace
+from memwatch.explain.user_code import UserCode
 from memwatch.monitor.subject import LocalSubject
 from memwatch.result import Cap, Result
 
@@ -36,9 +36,7 @@ class Inspection:
     def emptier(self, holder: str) -> Callable[[], object]:
         """A function that empties the container at a path that the explainer gave."""
         self._subject.advance(3, 1.0)  # the first calls may be what makes it
-        modules = ((name, namespace(module)) for name, module in loaded_modules().items())
-        roots = [*modules, ("step", self._scene.step), *self._scene.code.running_frames()]
-        container = follow(roots, holder)
+        container = follow(self._scene.roots(), holder)
         if container is None:
             raise MemwatchError(f"{holder} was not found again")
         return lambda: containers.empty(container)
