@@ -80,3 +80,15 @@ def shared_project(tmp_path_factory):
 @pytest.fixture(scope="session")
 def repository():
     return Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def needed():
+    """Gives back what was found. Without it a test is skipped, or fails where CI is set."""
+
+    def needed(found, name):
+        if not found:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return found
+
+    return needed

@@ -16,7 +16,8 @@ def succeed(project, *command):
 
 
 @pytest.fixture(scope="module")
-def source(shared_project, repository):
+def source(shared_project, repository, needed):
+    needed(shutil.which("git"), "git")
     copy = shared_project.folder / "source"
     for folder in ("memwatch", "scenarios"):
         shutil.copytree(

@@ -8,14 +8,13 @@ from msgspec.structs import replace
 
 from memwatch.explain import containers
 from memwatch.explain.framework import Framework
-from memwatch.explain.heap_tree import HeapTree
+from memwatch.explain.heap_tree import HEADER_BYTES, HeapTree
 from memwatch.explain.paths import expression, path_to
 from memwatch.explain.user_code import UserCode, loaded_modules, namespace
 from memwatch.result import Cap
 
 _WALK_SECONDS = 5.0
 _MOST_CAPS = 32
-_HEADER_BYTES = 24  # what the collector and the allocator add to an object, on average
 
 
 class CapWatch:
@@ -62,7 +61,7 @@ class CapWatch:
             items=items,
             limit=limit,
             items_per_iteration=added / iterations,
-            bytes_per_item=(tree.totals[node] + objects * _HEADER_BYTES) / items,
+            bytes_per_item=(tree.totals[node] + objects * HEADER_BYTES) / items,
             weighed=False,
         )
 

@@ -24,6 +24,8 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     reproduced_on: list[str]
     fingerprint: list[list[str]]
     """Alternatives. In each, every pattern must match some frame of the stack."""
+    holder: str | None = None
+    """The kind of object that keeps this leak, where one does."""
     reports: list[str] = []
 
     @property

@@ -62,7 +62,7 @@ class Explainer:
             self._tensor_bytes = findings.tensor_bytes
             if not findings.walked_all:
                 self._unheld = _UNFINISHED
-            self._link_by_rate([held for held in self._held if not held.lines])
+            self._link_by_rate([held for held in self._held if not (held.lines or held.entry)])
             if any(self._is_open(cause) for cause in self._causes()):
                 self._search_libraries(findings.iterations)
         return self._diagnosis()

@@ -17,6 +17,8 @@ from memwatch.explain import containers
 from memwatch.explain.framework import Framework
 from memwatch.explain.user_code import UserCode, is_ours, loaded_modules, namespace
 
+HEADER_BYTES = 24
+"""What the collector and the allocator add, on average, to the size that an object states."""
 _LEAVES = (str, bytes, int, float, bool, complex, bytearray)
 _NEVER_ENTERED = (types.ModuleType, types.CodeType)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from memwatch.explain import containers
 from memwatch.explain.framework import Framework
-from memwatch.explain.heap_tree import Census, HeapTree
+from memwatch.explain.heap_tree import HEADER_BYTES, Census, HeapTree
 from memwatch.explain.paths import expression, path_to
 from memwatch.result import Grower, Holder
 
@@ -98,7 +98,7 @@ class HolderSearch:
         return Growing(
             holder,
             value,
-            gain / self._iterations,
+            (gain + len(gained) * HEADER_BYTES) / self._iterations,
             grows,
             tensor_bytes=min(gain, sum(size for _, size in tensors)) / self._iterations,
             only_weak_references=bool(gained)

@@ -20,6 +20,7 @@ _NOT_WORTH_NAMING = re.compile(
 )
 
 _Key = tuple[tuple[Line, ...], tuple[str, ...], tuple[str, ...]]
+_Totals = tuple[Counter[_Key], Counter[_Key]]
 
 
 class NativeTracingUnavailable(Exception):
@@ -60,23 +61,35 @@ def native_growth(advance: Advance, rate: float, *, with_frames: bool) -> list[A
         capture(unused, 2, _ROUND_SECONDS)
         n = capture(short, most_iterations(3 * rate), _ROUND_SECONDS, _FEWEST_ITERATIONS)
         capture(long, 2 * n, float("inf"))
-        (sizes, blocks), (more_sizes, more_blocks) = (
-            _left_behind(memray, file, with_frames) for file in (short, long)
-        )
-    repeated, resized = [], []
+
+        def growth(named: bool) -> list[Allocation]:
+            before, after = (_left_behind(memray, file, named) for file in (short, long))
+            return _difference(before, after, n, rate)
+
+        found = growth(False)
+        if with_frames and sum(entry.bytes_per_iteration for entry in found) > rate / 10:
+            return growth(True)
+    return found
+
+
+def _difference(short: _Totals, long: _Totals, n: int, rate: float) -> list[Allocation]:
+    (sizes, blocks), (more_sizes, more_blocks) = short, long
+    repeated: list[Allocation] = []
+    resized: list[Allocation] = []
     for key, size in more_sizes.items():
-        if (added := more_blocks[key] - blocks[key]) >= 2:
-            # The smaller mean size, since a one-time block may swell either round.
-            each = min(size / more_blocks[key], sizes[key] / blocks[key] if blocks[key] else size)
-            repeated.append(Allocation(added * each / n, added / n, *key))
-        elif size > sizes[key]:
-            resized.append(Allocation(min(size - sizes[key], size / 2) / n, 0, *key))
+        if size > sizes[key]:
+            rate_here = min(size - sizes[key], size / 2) / n
+            added = more_blocks[key] - blocks[key]
+            # Without C++ frames, memray merges records and loses their counts, but not their sizes.
+            keeps_coming = added >= 2 if key[2] else sizes[key] >= size / 3
+            allocation = Allocation(rate_here, max(0, added) / n, *key)
+            (repeated if keeps_coming else resized).append(allocation)
     # One block that happened to be resized is noise, unless nothing else explains the growth.
     explained = sum(entry.bytes_per_iteration for entry in repeated) > rate / 4
     return repeated if explained else repeated + resized
 
 
-def _left_behind(memray: Any, file: Path, with_frames: bool) -> tuple[Counter[_Key], Counter[_Key]]:
+def _left_behind(memray: Any, file: Path, with_frames: bool) -> _Totals:
     sizes: Counter[_Key] = Counter()
     blocks: Counter[_Key] = Counter()
     with memray.FileReader(file) as reader:

@@ -123,6 +123,9 @@ def _traced_back(growing: Growing, value: object, scene: Scene) -> tuple[Held, C
     held = Held(growing.holder, growing.grows, growing.bytes_per_iteration)
     entries: Counter[str | None] = Counter()
     tensors: Counter[Line] = Counter()
+    held.entry = next((e for e in catalogue.entries() if e.holder == growing.holder.kind), None)
+    if held.entry:
+        return held, tensors
     for item, stack in python_tracing.origins_below(value):
         if line := scene.code.charge(stack):
             held.lines.add(line)

@@ -20,7 +20,7 @@ from memwatch.probes.python_heap import settle
 _DEPTH = 256
 _LARGEST_SMALL_OBJECT = 512
 _SAMPLED_OBJECTS, _SAMPLED_ENDS = 600, 20
-_OLD_LEVELS = 4  # a tf.function keeps its traces that far down
+_OLD_LEVELS = 3  # a queue, its attributes, its deque
 _MANAGED_DICT = 1 << 4  # Py_TPFLAGS_MANAGED_DICT
 _INSTANCE_HEADER = 4 * ctypes.sizeof(ctypes.c_void_p)  # two for the collector, two for its dict
 

@@ -1,7 +1,6 @@
 """Real allocators, preloaded. mimalloc stands for a machine whose heap memwatch cannot count."""
 
 import ctypes.util
-import os
 
 import pytest
 
@@ -30,11 +29,9 @@ def tensors():
 COUNTS = ("--epochs", 16, "--iterations", 300, "--no-explain")
 
 
-def preloaded(library):
-    found = ctypes.util.find_library(library)
-    if not found and not os.environ.get("CI"):
-        pytest.skip(f"lib{library} is not installed")
-    return {"LD_PRELOAD": found}
+@pytest.fixture
+def preloaded(needed):
+    return lambda library: {"LD_PRELOAD": needed(ctypes.util.find_library(library), library)}
 
 
 def measure(project, *functions, **variables):
@@ -44,7 +41,7 @@ def measure(project, *functions, **variables):
 
 
 @pytest.mark.parametrize(("library", "name"), [("tcmalloc_minimal", "tcmalloc"), ("jemalloc",) * 2])
-def test_a_preloaded_allocator_is_read_through_its_own_count(project, library, name):
+def test_a_preloaded_allocator_is_read_through_its_own_count(project, preloaded, library, name):
     allocator, clean, native = measure(project, "clean", "native", **preloaded(library))
     assert allocator == name
     assert clean["verdict"] == "clean"
@@ -52,7 +49,7 @@ def test_a_preloaded_allocator_is_read_through_its_own_count(project, library, n
     assert native["bytes_per_iteration"] == pytest.approx(32_768, rel=0.02)
 
 
-def test_a_counter_that_cannot_see_is_not_trusted(project):
+def test_a_counter_that_cannot_see_is_not_trusted(project, preloaded):
     allocator, clean, native, python = measure(
         project, "clean", "native", "python", **preloaded("mimalloc")
     )

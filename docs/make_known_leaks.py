@@ -1,0 +1,38 @@
+"""Prints known-leaks.md. Run it as: python docs/make_known_leaks.py > docs/known-leaks.md"""
+
+from memwatch.explain.catalogue import entries
+from memwatch.suite.builtin import builtin_scenarios
+from memwatch.units import format_size
+
+INTRODUCTION = """\
+# Known leaks in TensorFlow and Keras
+
+memwatch recognises each of these by its call stack. The tests run every one, and its work-around,
+on the installed TensorFlow. To try yours:
+
+    memwatch run 'pitfalls.*'
+
+Most have one root: eager TensorFlow builds and caches a kernel of about 36 KB for each distinct
+set of op attributes, and never evicts one. Anything that makes an attribute unique on each call
+therefore leaks, and `keras.backend.clear_session()` frees most of it. `--allow-known` accepts the
+leaks that are TensorFlow's, and never the pitfalls of usage.
+
+The rates are those that the scenarios in [pitfalls.py](../scenarios/pitfalls.py) are marked with.
+This page is made from [the catalogue](../memwatch/explain/catalogue.toml) by `make_known_leaks.py`.
+
+| leak | a call | whose |
+| --- | ---: | --- |"""
+WHOSE = {"tensorflow": "TensorFlow's", "usage": "usage"}
+
+print(INTRODUCTION)
+for entry in entries():
+    mark = builtin_scenarios()[f"pitfalls.{entry.name}"].listing.expected_leak
+    link = f"[{entry.title}](#{entry.name.lower()})"
+    print(f"| {link} | {format_size(mark.bytes_per_iteration)} | {WHOSE[entry.fault]} |")
+for entry in entries():
+    print(f"\n## {entry.name}\n\n{entry.title}.\n")
+    print(f"- **Cause:** {entry.cause}.\n- **Work-around:** {entry.workaround}.")
+    print(f"- **Reproduced on:** {'; '.join(entry.reproduced_on)}.")
+    print(f"- **Scenarios:** `pitfalls.{entry.name}` and `pitfalls.{entry.name}Fixed`.")
+    if entry.reports:
+        print(f"- **Similar public reports:** {', '.join(f'<{url}>' for url in entry.reports)}.")

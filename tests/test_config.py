@@ -1,0 +1,48 @@
+import pytest
+
+from memwatch import MemwatchError
+from memwatch.config import find_config
+
+
+def test_settings_come_from_the_nearest_file_above_and_later_overrides_win(project):
+    text = (
+        '[tool.memwatch]\ntolerance = "1 kib"\nbudget = "1m"\nbaseline = "b.json"\nmargin = "10%"\n'
+        '[tool.memwatch.overrides."keras.*"]\ntolerance = 1000\nallow-known = true\n'
+        '[tool.memwatch.overrides."keras.Slow"]\ntolerance = "2KB"\n'
+    )
+    (project.folder / "pyproject.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    config = find_config(project.folder / "deep" / "er")
+    assert (config.baseline, config.margin) == (project.folder / "b.json", 0.1)
+    assert config.settings_for("other") == {"tolerance": 1024, "budget": 60}
+    assert config.settings_for("keras.Slow") == {
+        "tolerance": 2000,
+        "budget": 60,
+        "allow_known": True,
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (
+            "tolerence = 1",
+            "unknown setting `tolerence` in [tool.memwatch]; did you mean tolerance?",
+        ),
+        ('tolerance = "lots"', "`tolerance` in [tool.memwatch]: 'lots' is not a size"),
+        ('strict = "false"', "`strict` in [tool.memwatch]: 'false' is not true or false"),
+        ("epochs = true", "not a whole number"),
+        ("budget = -5", "`budget`"),
+        ("tolerance = 1KB", "not UTF-8 TOML"),
+        ("[tool.memwatch.overrides.keras.Slow]\nbudget = 1", "dots in quotes"),
+    ],
+)
+def test_a_bad_setting_names_the_file_the_key_and_the_cause(project, text, words):
+    project.write("pyproject.toml", f"[tool.memwatch]\n{text}\n")
+    with pytest.raises(MemwatchError, match=r"pyproject\.toml") as error:
+        find_config(project.folder)
+    assert words in str(error.value)
+
+
+def test_a_setting_out_of_range_is_refused_before_any_measuring(project):
+    project.write("pyproject.toml", '[tool.memwatch.overrides."x"]\nepochs = 1\n')
+    assert 'overrides."x"], epochs is 1' in project.refusal("run", "--all")
