@@ -31,7 +31,8 @@ def row(title, answers, holders=""):
 
 
 def main(names):
-    diagnoses = {name: r["diagnosis"] or {} for name, r in run_cases(names).items()}
+    results = run_cases(names, "--budget", 8)  # the verdict's time is not what is measured
+    diagnoses = {name: result["diagnosis"] or {} for name, result in results.items()}
     ours = {
         name: (diagnosis.get("sites") or [{}])[0] | {"seconds": diagnosis.get("seconds", 0)}
         for name, diagnosis in diagnoses.items()

@@ -5,7 +5,7 @@ import sys
 
 from harness import LABELS, print_table, run_cases, run_rival
 
-ANSWER_SECONDS = 30
+ANSWER_SECONDS = 25
 RIVALS = {
     "rss_delta": "RSS up by 1 MB over ten epochs",
     "psleak": "psleak",

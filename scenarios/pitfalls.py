@@ -62,22 +62,40 @@ def exhausted_dataset_fixed() -> Step:
     return lambda: [next(batches).numpy().tolist() for _ in range(2)]
 
 
-@_leaks("DatasetMap", 80)
-def dataset_map() -> Step:
-    """A new Dataset.map."""
+@_leaks("SingleElement", 42_000)
+def single_element() -> Step:
+    """get_single_element of a new Dataset.map."""
     import tensorflow as tf
 
     dataset = tf.data.Dataset.from_tensors(1.0)
     return lambda: dataset.map(_doubled).get_single_element().numpy()
 
 
-@_fixes("DatasetMap")
-def dataset_map_fixed() -> Step:
-    """One mapped dataset, read again."""
+@_fixes("SingleElement")
+def single_element_fixed() -> Step:
+    """get_single_element of one mapped dataset."""
     import tensorflow as tf
 
     dataset = tf.data.Dataset.from_tensors(1.0).map(_doubled)
     return lambda: dataset.get_single_element().numpy()
+
+
+@_leaks("DatasetMap", 80)
+def dataset_map() -> Step:
+    """The first element of a new Dataset.map."""
+    import tensorflow as tf
+
+    dataset = tf.data.Dataset.from_tensors(1.0)
+    return lambda: next(iter(dataset.map(_doubled))).numpy()
+
+
+@_fixes("DatasetMap")
+def dataset_map_fixed() -> Step:
+    """The next element of one mapped dataset."""
+    import tensorflow as tf
+
+    elements = iter(tf.data.Dataset.from_tensors(1.0).map(_doubled).repeat())
+    return lambda: next(elements).numpy()
 
 
 @_leaks("NewVariable", 73_000)
@@ -135,27 +153,27 @@ def py_function_fixed() -> Step:
     return lambda: tf.numpy_function(_doubled, [tf.ones(4)], tf.float32).numpy()
 
 
-def _look_up(*, anonymous: bool) -> Step:
+def _table() -> Any:
     import tensorflow as tf
 
-    def step() -> object:
-        pairs = tf.lookup.KeyValueTensorInitializer([1, 2], [3, 4])
-        table = tf.lookup.StaticHashTable(pairs, -1, experimental_is_anonymous=anonymous)
-        return table.lookup(tf.constant([2, 5])).numpy()
-
-    return step
+    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1, 2], [3, 4]), -1)
 
 
 @_leaks("LookupTable", 36_000)
 def lookup_table() -> Step:
     """A new StaticHashTable."""
-    return _look_up(anonymous=False)
+    import tensorflow as tf
+
+    return lambda: _table().lookup(tf.constant([2, 5])).numpy()
 
 
 @_fixes("LookupTable")
 def lookup_table_fixed() -> Step:
-    """A new anonymous StaticHashTable."""
-    return _look_up(anonymous=True)
+    """One StaticHashTable."""
+    import tensorflow as tf
+
+    table = _table()
+    return lambda: table.lookup(tf.constant([2, 5])).numpy()
 
 
 @_leaks("PrintPythonValue", 37_000)
@@ -182,10 +200,10 @@ def _energy(*, padded: bool) -> Step:
 
     signature = [tf.TensorSpec([None])]
     energy = tf.function(tf.nn.l2_loss, jit_compile=True, input_signature=signature)
-    lengths = itertools.cycle(range(1, 4097))
+    calls = itertools.count()
 
     def step() -> object:
-        values = np.ones(next(lengths), "float32")
+        values = np.ones(1 + next(calls) % 4096, "float32")
         return energy(np.pad(values, (0, 4096 - len(values))) if padded else values).numpy()
 
     return step

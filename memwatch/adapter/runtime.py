@@ -74,6 +74,16 @@ def device_bytes() -> int | None:
     return sum(used) if used else None
 
 
+def drop_scalar_cache() -> None:
+    """TensorFlow keeps a tensor for each recent Python scalar, up to some hundreds of them.
+
+    A changing learning rate would look like a leak for as long as that cache fills.
+    """
+    bindings = sys.modules.get("tensorflow.python.pywrap_tfe")
+    if _started_context() and (clear := getattr(bindings, "TFE_ClearScalarCache", None)):
+        clear()
+
+
 def clear_session() -> None:
     import keras
 

@@ -74,7 +74,9 @@ class Explainer:
             try:
                 users_own = any(cause.held for cause in self._reported())
                 self._trace_native(python, with_frames=not users_own)
-                if users_own and any(self._is_open(cause) for cause in self._causes()):
+                if users_own and any(
+                    self._is_open(c) or c.outweighs_its_holder for c in self._causes()
+                ):
                     self._trace_native(python, with_frames=True)
             except NativeTracingUnavailable as reason:
                 self._missing.append(f"native allocations were not traced: {reason}")
@@ -201,10 +203,11 @@ class Explainer:
 
     def _describe_unheld(self, cause: Cause) -> None:
         python = sum(e.bytes_per_iteration for _, e in cause.allocations if e.small_object)
-        all_native = (
-            python <= (cause.rate / 20 if cause.entry else 0) and self._unheld == _NO_OWN_HOLDER
-        )
-        cause.unheld = _NO_PYTHON_HOLDER if all_native else self._unheld
+        # Without a search of the libraries, only growth with no sign of Python in it is native.
+        resized = any(e.native and not e.blocks_per_iteration for _, e in cause.allocations)
+        all_native = python <= cause.rate / 200 if cause.entry else not (python or resized)
+        searched = self._unheld != _NO_OWN_HOLDER
+        cause.unheld = _NO_PYTHON_HOLDER if all_native and not searched else self._unheld
         if python and not cause.entry and self._unheld in (_GARBAGE, _NO_PYTHON_HOLDER):
             cause.grows = self._unheld_grows
             garbage = self._unheld == _GARBAGE

@@ -47,6 +47,12 @@ class Cause:
         return sum(allocation.bytes_per_iteration for _, allocation in self.allocations)
 
     @property
+    def outweighs_its_holder(self) -> bool:
+        """Whether far more grows on a holder's lines than its objects could take."""
+        held = self.held
+        return bool(held and not self.entry and self.rate > 3 * held.bytes_per_iteration + 2048)
+
+    @property
     def lines(self) -> Counter[Line]:
         rates: dict[Line, float] = defaultdict(float)
         for line, allocation in self.allocations:
@@ -61,17 +67,23 @@ def sort_into_causes(
     """Largest first. Known leaks go together, then what one holder keeps, then each line."""
     causes: dict[object, Cause] = defaultdict(Cause)
     holder_of = {line: entry for entry in reversed(held) if not entry.entry for line in entry.lines}
+    # A graph keeps the Python values that it was traced with, whoever made them.
+    graph_lines = {
+        code.charge(allocation.stack)
+        for allocation in allocations
+        if (entry := catalogue.match(allocation)) and entry.holder
+    }
     in_framework: list[tuple[Line | None, Allocation]] = []
     for allocation in allocations:
         line = code.charge(allocation.stack)
         if entry := catalogue.match(allocation):
             cause = causes[entry.name]
             cause.entry = entry
-            cause.held = next((found for found in held if found.entry == entry), None)
+            cause.held = next((found for found in held if found.holder.kind == entry.holder), None)
         elif line in holder_of:
             cause = causes[id(holder_of[line])]
             cause.held = holder_of[line]
-        elif not line or framework.owns_file(allocation.stack[0][0]):
+        elif not line or framework.owns_file(allocation.stack[0][0]) or line in graph_lines:
             in_framework.append((line, allocation))
             continue
         else:

@@ -21,6 +21,7 @@ from memwatch.units import counted, format_size
 _DEFAULT_MARGIN = 0.25
 # An interval covers one run's noise. Between runs, hash tables and caches shift a rate further.
 _RATE_SLACK = 0.05
+_LEAST_KNOWN_SHARE = 0.1
 _LEAST_SIZE_RISE = 1 << 20
 _LEAST_PEAK_RISE = 32 << 20
 
@@ -126,7 +127,9 @@ def _new_causes(old: BaselineEntry, result: Result, tolerance: float) -> Iterato
         return
     for leak in result.diagnosis.leaks:
         tolerated = 0 < leak.bytes_per_iteration <= tolerance
-        if leak.fingerprint not in old.fingerprints and not tolerated:
+        # The explainer leaves out a known leak of under 5%, so one near that comes and goes.
+        marginal = leak.known and leak.share < _LEAST_KNOWN_SHARE
+        if leak.fingerprint not in old.fingerprints and not (tolerated or marginal):
             place = "".join(f" at {site.file}:{site.line}" for site in leak.sites[:1])
             yield f"a new cause inside the baselined leak: {leak.fingerprint}{place}"
 

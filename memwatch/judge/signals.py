@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from memwatch.judge.trend import Trend, find_trend
-from memwatch.result import SIGNALS, Instrument, Sample, SignalName
+from memwatch.result import FEWEST_EPOCHS, SIGNALS, Instrument, Sample, SignalName
 
 Trends = dict[SignalName, Trend]
-
-FEWEST_EPOCHS = 3
 
 _RESOLUTIONS: dict[SignalName, float] = {
     "python_heap": 4 << 10,

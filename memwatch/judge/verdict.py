@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from memwatch.judge.signals import FEWEST_EPOCHS, Trends, find_trends
+from memwatch.judge.signals import Trends, find_trends
 from memwatch.judge.trend import Trend
 from memwatch.result import (
+    FEWEST_EPOCHS,
     HEAP_SIGNALS,
     SIGNALS,
     Cap,
@@ -215,7 +216,7 @@ def _level(result: Result, trends: Trends) -> Result:
     }
     signal = max(gains, key=gains.__getitem__)
     if rss_gain - gains["heap"] > _FRAGMENTATION_FROM:
-        if _free_heap(last) - _free_heap(first) > _FRAGMENTATION_FROM:
+        if _surplus(result.samples[1:]) > _FRAGMENTATION_FROM:
             return _fragmentation(result, rss_gain, flat)
         if gains[signal] < rss_gain / 2:
             note = (
@@ -231,8 +232,11 @@ def _level(result: Result, trends: Trends) -> Result:
     return replace(result, verdict="clean", summary=flat)
 
 
-def _free_heap(sample: Sample) -> int:
-    return sample.reserved - sample.heap if sample.reserved else 0
+def _surplus(samples: Sequence[Sample]) -> int:
+    """What the allocator took beyond the most that was ever live, as in a buffer that flushes."""
+    first, last = samples[0], samples[-1]
+    live_gain = max(sample.heap for sample in samples) - first.heap
+    return (last.reserved or 0) - (first.reserved or 0) - live_gain
 
 
 def _fragmentation(result: Result, rss_gain: int, flat: str) -> Result:

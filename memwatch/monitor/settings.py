@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from memwatch.errors import MemwatchError
+from memwatch.result import FEWEST_EPOCHS
 
 Preset = Literal["quick", "default", "full"]
 
 DEFAULT_BUDGET = 20.0
 QUICK_BUDGET = 5.0
 DEFAULT_EPOCHS = 10
-FEWEST_EPOCHS = 3
 MOST_EPOCHS = 1_000_000
 
 

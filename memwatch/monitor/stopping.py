@@ -12,7 +12,7 @@ from memwatch.result import SIGNALS, Instrument, Result, Sample, SignalName
 
 # At the default budget. All four scale with it, so a longer budget can outlast a larger cache.
 _LINEAR_ITERATIONS = 40_000
-_FLAT_SECONDS = 1.5
+_SHORTEST_SECONDS = 1.5
 _NOISY_SECONDS = 4.0
 _LARGEST_GROWTH = 2 << 30
 
@@ -61,12 +61,12 @@ class StoppingRule:
         self, iterations: int, signal: SignalName, trends: Trends, elapsed: float
     ) -> bool:
         trend = trends[signal]
-        if trend.doubtful:
+        if trend.doubtful or elapsed < _SHORTEST_SECONDS * self._scale:
             return False
         wanted = _LINEAR_ITERATIONS * max(1, self._scale)
         if SIGNALS[signal].is_memory:
             if self.expected_rate and 0.5 < trend.rate.value / self.expected_rate < 1.5:
-                return iterations >= _EXPECTED_ITERATIONS and elapsed >= _FLAT_SECONDS * self._scale
+                return iterations >= _EXPECTED_ITERATIONS
             if trend.rate.value < _SMALLEST_CACHE_ENTRY:
                 wanted /= 2
         return iterations >= wanted
@@ -84,7 +84,7 @@ class StoppingRule:
         if instrument.is_coarse or iterations < _FLAT_ITERATIONS:
             return elapsed >= self.budget / (4 if iterations >= _FLAT_ITERATIONS / 10 else 2)
         noisy = trends["heap"].noisy and iterations < _LINEAR_ITERATIONS * self._scale
-        return elapsed >= (_NOISY_SECONDS if noisy else _FLAT_SECONDS) * self._scale
+        return elapsed >= (_NOISY_SECONDS if noisy else _SHORTEST_SECONDS) * self._scale
 
 
 def with_stop_note(result: Result, rule: StoppingRule) -> Result:

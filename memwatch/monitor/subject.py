@@ -62,6 +62,7 @@ class LocalSubject:
                 break
         self._seconds += clock() - started
         self.iterations += done
+        runtime.drop_scalar_cache()
         return done
 
     def sample(self) -> Sample:

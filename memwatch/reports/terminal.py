@@ -81,7 +81,7 @@ def _print_details(result: Result, console: Console, *, epochs: bool, verbose: b
     console.print(_headline(result))
     _print_rows(wording.detail_rows(result), console)
     for line in printable(wording.failure_text(result)).splitlines():
-        console.print(Text(f"  {line}"), soft_wrap=True)
+        console.print(Text(f"  | {line}".rstrip()), soft_wrap=True)
     if epochs and len(result.samples) > 1:
         console.print()
         _print_table(console, _epoch_table(result, every=verbose), indent=2)

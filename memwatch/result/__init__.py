@@ -3,6 +3,7 @@
 from memwatch.result.baseline import BaselineEntry, Change, Comparison, Rate
 from memwatch.result.diagnosis import Diagnosis, Grower, Holder, KnownLeak, Leak, Remedy, Site
 from memwatch.result.measurement import (
+    FEWEST_EPOCHS,
     HEAP_SIGNALS,
     SIGNALS,
     Cap,
@@ -16,6 +17,7 @@ from memwatch.result.measurement import (
 from memwatch.result.run import FORMAT, Environment, Expected, Failure, Result, Run
 
 __all__ = [
+    "FEWEST_EPOCHS",
     "FORMAT",
     "HEAP_SIGNALS",
     "SIGNALS",

@@ -4,6 +4,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+FEWEST_EPOCHS = 3
+"""One to warm up, and two more to compare."""
+
 Verdict = Literal["leak", "bounded", "fragmentation", "clean", "inconclusive", "error"]
 SignalName = Literal[
     "heap", "python_heap", "mapped", "child_memory", "device", "descriptors", "threads", "children"

@@ -18,10 +18,12 @@ def results(shared_project):
         f'[tool.memwatch.overrides."pitfalls.{name}"]\niterations = {count}\n'
         for name, count in SLOW.items()
     )
-    fixed = '[tool.memwatch.overrides."*Fixed"]\niterations = 60\n'
-    settings = f"[tool.memwatch]\nepochs = 12\niterations = 6\n{overrides}{fixed}"
+    more = '[tool.memwatch.overrides."*Fixed"]\niterations = 60\n'
+    more += '[tool.memwatch.overrides."pitfalls.NewVariable"]\nexplain = true\n'
+    settings = f"[tool.memwatch]\nepochs = 12\niterations = 6\n{overrides}{more}"
     shared_project.write("pyproject.toml", settings)
-    return shared_project.run("pitfalls.*").results
+    # For a baseline, causes are found but no remedy is tried, which halves the time.
+    return shared_project.run("pitfalls.*", "--save-baseline", "baseline.json").results
 
 
 def test_the_scenarios_are_those_of_the_catalogue():

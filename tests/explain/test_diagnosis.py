@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 CASES = [
-    *("loss_history", "kept_activations", "two_leaks", "leak_beside_cap", "capped_queue"),
+    *("loss_history", "kept_activations", "two_leaks", "leak_beside_cap", "huge_lru"),
     *("native_16_bytes", "lost_reference", "mapped_pages", "logging_handlers", "collector_off"),
     *("open_descriptors", "idle_threads", "unreaped_children", "worker_process"),
 ]

@@ -25,6 +25,8 @@ if PLANTED == "once" and not os.path.exists("measured"):
 def clean():
     if PLANTED == "clean":
         new.append(bytes(20))
+    if PLANTED == "peak" and not new:
+        new.append(len(b"x" * 300_000_000))
     if PLANTED == "error":
         raise RuntimeError
 
@@ -88,6 +90,12 @@ def test_a_small_leak_inside_a_large_baselined_one_fails_by_its_fingerprint(team
     line = team.line_of("checks/work.py", '"inside"') + 1
     assert done.returncode == 1
     assert f"at checks/work.py:{line}" in done.saved["results"][0]["regressions"][0]
+
+
+def test_a_larger_temporary_fails_by_its_peak(team):
+    done = team.run("checks/work.py:clean", PLANTED="peak")
+    assert (done.saved["results"][0]["verdict"], done.returncode) == ("clean", 1)
+    assert "its peak rose from" in done.stdout
 
 
 def test_a_failed_run_leaves_the_baseline_as_it_was(team):
