@@ -17,6 +17,7 @@ from memwatch.result import HEAP_SIGNALS, SIGNALS, Diagnosis, Grower, Leak, Resu
 
 _ENOUGH = 0.8
 _WORTH_A_SEARCH = 0.15
+_WORTH_A_LINE = 0.25
 
 _NO_PYTHON_HOLDER = "no Python object holds it, which points at native code"
 _NO_OWN_HOLDER = "none of your objects"
@@ -81,7 +82,11 @@ class Explainer:
             except NativeTracingUnavailable as reason:
                 self._missing.append(f"native allocations were not traced: {reason}")
         self._place_the_rest()
-        return amend(self._diagnosis(), complete=not self._missing and self._unheld != _UNFINISHED)
+        diagnosis = self._diagnosis()
+        searched = not self._missing and self._unheld != _UNFINISHED
+        # With most of the growth unexplained, a cause found on another day would look new.
+        explained = bool(diagnosis.leaks) and (diagnosis.explained_share or 1) > 0.5
+        return amend(diagnosis, complete=searched and explained)
 
     def _trace_native(self, python: list[Allocation], *, with_frames: bool) -> None:
         native = native_growth(self._scene.advance, self._gross, with_frames=with_frames)
@@ -110,16 +115,21 @@ class Explainer:
     def _place_the_rest(self) -> None:
         """Find a line for growth that no tracer saw, or that came on a thread without Python."""
         lineless = [e for e in self._allocations if not self._scene.code.charge(e.stack)]
-        shortfall = self._shortfall()
-        unseen = shortfall * self._gross if shortfall > 0.5 else 0.0
-        rate = unseen + sum(entry.bytes_per_iteration for entry in lineless)
-        if not self._gross or rate < self._gross / 2:
+        seen = sum(entry.bytes_per_iteration for entry in lineless)
+        unseen = self._shortfall() * self._gross if self._shortfall() > _WORTH_A_LINE else 0.0
+        if seen + unseen <= _WORTH_A_LINE * self._gross:
             return
-        if line := self._line_that_gains(self._heap_signal, rate):
-            self._allocations = [
-                replace(entry, stack=(line,), functions=()) if entry in lineless else entry
-                for entry in self._allocations
-            ] + ([Allocation(unseen, 0, (line,))] if unseen else [])
+        line, gain = self._line_that_gains(self._heap_signal, seen + unseen) or (None, 0.0)
+        # Beside a larger cause, a loose match is more likely one of that cause's temporaries.
+        is_minor = seen + unseen < self._gross / 2
+        if line is None or (is_minor and abs(gain / (seen + unseen) - 1) > 0.3):
+            return
+        self._allocations = [
+            replace(entry, stack=(line,), functions=()) if entry in lineless else entry
+            for entry in self._allocations
+        ]
+        if unseen and gain > seen:
+            self._allocations.append(Allocation(min(unseen, gain - seen), 0, (line,)))
 
     def _other_leak(self, signal: SignalName) -> Leak:
         rate, inventory = self._rates[signal], resources.INVENTORIES.get(signal)
@@ -129,8 +139,8 @@ class Explainer:
             before = inventory()
             iterations = self._scene.advance(self._most(signal), 1.0)
             grows = resources.growers(signal, before, iterations)
-        line = self._line_that_gains(signal, rate)
-        sites = [site_at(line, in_bytes)] if line else []
+        found = self._line_that_gains(signal, rate)
+        sites = [site_at(found[0], min(in_bytes, found[1]))] if found else []
         return Leak(
             fingerprint=leaks.fingerprint(signal, None, sites),
             bytes_per_iteration=in_bytes,
@@ -140,7 +150,7 @@ class Explainer:
             advice=advice.FOR_SIGNAL[signal],
         )
 
-    def _line_that_gains(self, signal: SignalName, rate: float) -> Line | None:
+    def _line_that_gains(self, signal: SignalName, rate: float) -> tuple[Line, float] | None:
         if signal not in self._counters:
             return None
         scene = self._scene

@@ -39,8 +39,8 @@ class _LineTracer:
 
 def line_that_gains(
     rate: float, read: Callable[[], float], advance: Advance, code: UserCode, most: int
-) -> Line | None:
-    """The line whose net gain an iteration is closest to `rate`, if any is within three times."""
+) -> tuple[Line, float] | None:
+    """The line whose net gain an iteration is nearest `rate`, within three times, and its gain."""
     tracer = _LineTracer(read, code)
     previous = sys.gettrace()
     sys.settrace(tracer.on_call)
@@ -56,7 +56,7 @@ def line_that_gains(
         line: abs(math.log(gain / done / rate)) for line, gain in tracer.deltas.items() if gain > 0
     }
     best = min(misfit, key=misfit.__getitem__, default=None)
-    return best if best and misfit[best] < math.log(3) else None
+    return (best, tracer.deltas[best] / done) if best and misfit[best] < math.log(3) else None
 
 
 def _stack(frame: FrameType | None) -> Iterator[Line]:

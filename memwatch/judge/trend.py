@@ -12,8 +12,8 @@ from scipy.ndimage import median_filter
 
 from memwatch.judge.rate import Rate, Series, fit_rate, without_one_off
 
-MOST_POINTS = 400  # Theil-Sen is quadratic
-FEWEST_FOR_GROWTH = 5
+_MOST_POINTS = 400  # Theil-Sen is quadratic
+_FEWEST_POINTS, _FEWEST_ITERATIONS = 5, 100  # growth takes one or the other
 _CHURN_MARGIN = 1.5
 _STEADY = 0.65  # late growth as a share of early growth: a square root just passes
 _STRAIGHT = 0.85
@@ -42,9 +42,9 @@ def find_trend(x: Series, y: Series, resolution: float) -> Trend:
 
 
 def _thinned(x: Series, y: Series) -> tuple[Series, Series]:
-    if len(x) <= MOST_POINTS:
+    if len(x) <= _MOST_POINTS:
         return x, y
-    kept = np.linspace(0, len(x) - 1, MOST_POINTS).round().astype(int)
+    kept = np.linspace(0, len(x) - 1, _MOST_POINTS).round().astype(int)
     return x[kept], y[kept]
 
 
@@ -67,7 +67,8 @@ class _Floor:
         """Growth in each stretch from `since`, as a share of the run, to the end."""
         start = max(since * self.end, float(self.x[0]))
         window = self.x >= start
-        if len(self.x) < FEWEST_FOR_GROWTH or (since > 1 / 4 and window.sum() < 12):
+        too_short = len(self.x) < _FEWEST_POINTS and self.end < _FEWEST_ITERATIONS
+        if too_short or (since > 1 / 4 and window.sum() < 12):
             return None
         gains = np.diff(self._at(np.linspace(start, self.end, 7)))
         typical = float(np.median(gains))
@@ -110,6 +111,10 @@ class _Floor:
             flat, start, limit = True, 3 / 4 * self.end, max(2 * limit, self._step_rate())
         window = self.x >= min(start, self.x[-2])
         rate = fit_rate(self.x[window], self.y[window])
+        if not flat:
+            # The robust slope overlooks a late rise, which a tolerance must not then excuse.
+            mean = tail_gain / self._tail_length()
+            rate = Rate(max(rate.value, mean), rate.low, max(rate.high, mean))
         gained = self._gain(0)
         return Trend(
             "flat" if flat else "unsettled",

@@ -8,7 +8,8 @@ from memwatch.suite.scenario import ExpectedLeak
 from memwatch.units import format_size
 
 _EXPECTED_MARGIN = 2
-_CATALOGUED_SHARE = 0.7
+# Tracing misses a few percent of a leak, and some hundred bytes an iteration of a slow step's.
+_USUAL_UNEXPLAINED, _MOST_UNEXPLAINED, _TRACING_NOISE = 0.1, 0.3, 512
 
 
 def with_expectation(result: Result, mark: ExpectedLeak | None, settings: Settings) -> Result:
@@ -47,7 +48,9 @@ def with_catalogue(result: Result, settings: Settings) -> Result:
         not 0 < leak.bytes_per_iteration <= settings.tolerance for leak in others
     ):
         return _noted(result, "--allow-known covers only TensorFlow's part, and there is more")
-    if catalogued < _CATALOGUED_SHARE * result.interval[0]:
+    rate = result.interval[0]
+    unexplained = min(_MOST_UNEXPLAINED * rate, max(_USUAL_UNEXPLAINED * rate, _TRACING_NOISE))
+    if rate - catalogued > unexplained + settings.tolerance:
         share = f"{catalogued / result.bytes_per_iteration:.0%}"
         return _noted(result, f"--allow-known does not apply: known leaks explain only {share}")
     return replace(result, accepted="catalogued")

@@ -1,5 +1,6 @@
 """What a worker holds: one scenario, set up and ready to be measured or explained."""
 
+import atexit
 import contextlib
 import gc
 import sys
@@ -20,6 +21,7 @@ class Bench:
     def __init__(self, search_path: list[str]) -> None:
         sys.path[:] = search_path
         self._cleanup = contextlib.ExitStack()
+        atexit.register(self._cleanup.close)  # for a step that raises
         self._settings_at_start = runtime.import_time_settings()
 
     def list_file(self, source: str) -> list[Listing]:

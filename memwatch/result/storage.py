@@ -9,6 +9,7 @@ import msgspec
 
 from memwatch.errors import MemwatchError
 from memwatch.files import write_atomically
+from memwatch.result.measurement import SIGNALS
 from memwatch.result.run import FORMAT, Run
 
 Saved = TypeVar("Saved")
@@ -35,13 +36,16 @@ def run_from(data: dict[str, Any], path: Path) -> Run:
     names: set[str] = set()
     for result, saved in zip(run.results, data["results"], strict=True):
         lost = [key for key in _REQUIRED_OF_A_LEAK if result.verdict == "leak" and key not in saved]
+        low, high = result.interval
         problem = None
         if lost:
             problem = f"is a leak without `{lost[0]}`"
         elif result.name in names:
             problem = "stands twice in `results`"
-        elif result.verdict == "leak" and result.interval[0] > result.interval[1]:
-            problem = "has its `interval` the wrong way round"
+        elif result.verdict == "leak" and not low <= result.bytes_per_iteration <= high:
+            problem = "has a `bytes_per_iteration` outside its `interval`"
+        elif result.verdict == "leak" and not (SIGNALS[result.signal].is_memory or result.growth):
+            problem = f"leaks {result.signal}, but has no `growth`"
         if problem:
             raise MemwatchError(f"{path}: {result.name} {problem}; correct it, or run it again")
         names.add(result.name)

@@ -74,6 +74,11 @@ def test_a_baseline_survives_windows_and_reordering(saved, encoding):
         ),
         (
             "worse",
+            lambda text: text.replace('iteration": 2000.0', 'iteration": 9'),
+            "outside its `interval`",
+        ),
+        (
+            "worse",
             lambda text: json.dumps(json.loads(text) | {"results": []}),
             "nothing in `results`",
         ),

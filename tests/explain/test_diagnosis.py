@@ -91,6 +91,15 @@ def test_a_fingerprint_survives_moved_lines_and_another_folder(project):
     assert d == e != a
 
 
+def test_a_leak_that_no_tracer_sees_is_found_beside_a_held_one(project):
+    project.write(
+        "m.py", f"import ctypes\nmalloc = ctypes.CDLL(None).malloc\n{LEAK}    malloc(3000)\n"
+    )
+    result = project.run("m.py:step", *COUNTS).results["m.py:step"]
+    found = [(leak["sites"][0]["line"], round(leak["share"], 1)) for leak in leaks(result)]
+    assert found == [(6, 0.6), (7, 0.4)]
+
+
 def test_the_verdict_stands_when_explaining_fails(project):
     crash = (
         "import os, tracemalloc\n" + LEAK + "    if tracemalloc.is_tracing():\n        os.abort()\n"

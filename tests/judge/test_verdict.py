@@ -150,6 +150,16 @@ def test_growth_within_the_tolerance_passes_and_is_still_reported():
     assert verdict_on(heap=lambda i: 70 * i, tolerance=64).verdict == "leak"
 
 
+def test_a_tolerance_does_not_excuse_a_steep_late_rise():
+    result = verdict_on(heap=lambda i: 1e4 * max(0, i - 35_000), tolerance=64)
+    assert result.verdict == "inconclusive"
+
+
+def test_a_few_long_epochs_show_a_leak_but_a_few_calls_do_not():
+    assert verdict_on(made.even(3, 1000), heap=lambda i: 1000 * i).verdict == "leak"
+    assert verdict_on(made.even(3, 1), heap=lambda i: 1e6 * i).verdict == "inconclusive"
+
+
 def test_rss_alone_is_fragmentation_only_where_the_allocator_took_more():
     def rises(i):
         return 200e6 * min(1, i / 5000)

@@ -3,7 +3,7 @@ import pytest
 
 PROGRAM = """
 import ctypes, itertools, os, subprocess, sys, time
-import numpy as np
+import memwatch, numpy as np
 
 calls = itertools.count()
 kept = []
@@ -36,6 +36,11 @@ def leaks_then_raises():
     if next(calls) == 85:
         raise RuntimeError("out of room")
 
+@memwatch.scenario
+def cleans_up():
+    yield raises
+    open("cleaned", "w").close()
+
 def leaves_a_child():
     if next(calls) == 0:
         kept.append(subprocess.Popen(["sleep", "1000"], start_new_session=True))
@@ -54,7 +59,9 @@ FAULTS = {
 @pytest.fixture(scope="module")
 def done(shared_project):
     shared_project.write("p.py", PROGRAM)
-    targets = [f"p.py:{name}" for name in (*FAULTS, "leaks_then_raises", "leaves_a_child")]
+    targets = [
+        f"p.py:{name}" for name in (*FAULTS, "leaks_then_raises", "cleans_up", "leaves_a_child")
+    ]
     limits = ("--timeout", 15, "--max-memory", "1GiB", "--no-explain")
     return shared_project.run(*targets, "--epochs", 10, "--iterations", 10, *limits)
 
@@ -78,6 +85,11 @@ def test_the_traceback_is_the_users_alone(done, name):
 
 def test_what_a_failing_scenario_printed_is_shown(done):
     assert "about to fail" in done.stdout
+
+
+def test_clean_up_runs_after_a_step_that_raises(done, shared_project):
+    assert done.results["p.py:cleans_up"]["verdict"] == "error"
+    assert (shared_project.folder / "cleaned").exists()
 
 
 def test_samples_that_already_show_a_leak_outrank_the_failure(done):
