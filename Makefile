@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := speed verdicts false_alarms calibration explanations gate
+BENCHMARKS := speed verdicts false_alarms calibration explanations gate logs
 
 .PHONY: run test lint gate baseline benchmarks
 

@@ -30,16 +30,19 @@ def row(title, answers, holders=""):
     return [title, f"{len(answers) - len(wrong)} of {len(answers)}", holders, *times]
 
 
-def main(names):
-    results = run_cases(names, "--budget", 8)  # the verdict's time is not what is measured
+def our_row(results):
     diagnoses = {name: result["diagnosis"] or {} for name, result in results.items()}
     ours = {
         name: (diagnosis.get("sites") or [{}])[0] | {"seconds": diagnosis.get("seconds", 0)}
         for name, diagnosis in diagnoses.items()
     }
-    held = [name for name in names if "holder" in LABELS[name]]
+    held = [name for name in results if "holder" in LABELS[name]]
     named = sum(LABELS[name]["holder"] in diagnoses[name].get("retained_by", []) for name in held)
-    rows = [row("memwatch", ours, f"{named} of {len(held)}")]
+    return row("memwatch", ours, f"{named} of {len(held)}")
+
+
+def main(names):
+    rows = [our_row(run_cases(names))]
     rows += [row(title, run_rival(tool, names, ANSWER_SECONDS)) for tool, title in RIVALS.items()]
     headers = ["", "right line first", "holder named"]
     print_table([*headers, "median time, held in Python", "median time, not held"], rows)

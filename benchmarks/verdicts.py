@@ -30,13 +30,17 @@ def row(title, answers):
     return [title, right, *counts, *times]
 
 
-def main(names):
-    results = run_cases(names, "--no-explain")
+def our_row(results):
     ours = {
         name: {"leaks": AS_ANSWER.get(result["verdict"]), "seconds": result["seconds"]}
         for name, result in results.items()
     }
-    rows = [row("memwatch", ours)]
+    return row("memwatch", ours)
+
+
+def main(names):
+    results = run_cases(names, "--no-explain")
+    rows = [our_row(results)]
     rows += [row(title, run_rival(tool, names, ANSWER_SECONDS)) for tool, title in RIVALS.items()]
     headers = ["", "right", "leaks missed", "false alarms", f"no answer in {ANSWER_SECONDS} s"]
     print_table([*headers, "median time, no leak", "median time, leak"], rows)

@@ -103,8 +103,10 @@ def _read(file: Path) -> dict[str, Any]:
         raise MemwatchError(
             f"cannot read {file}: {error.strerror}; check its permissions"
         ) from None
-    except ValueError as error:
-        raise MemwatchError(f"{file} is not UTF-8 TOML ({error}); correct it") from None
+    except UnicodeError:
+        raise MemwatchError(f"{file} is not UTF-8; save it in that encoding") from None
+    except tomllib.TOMLDecodeError as error:
+        raise MemwatchError(f"{file} is not TOML: {error}; sizes and times go in quotes") from None
 
 
 def _checked(

@@ -19,6 +19,14 @@ def parse_size(value: str | float) -> float:
     return _parse(value, _SIZE_UNITS, "a size; write it like 64B, 1KiB or 2GB")
 
 
+def parse_size_unit(unit: str) -> float:
+    """The bytes in a unit such as `MiB` or `bytes`."""
+    name = unit.strip().lower().removesuffix("ytes").removesuffix("yte")
+    if not name or name not in _SIZE_UNITS:
+        raise MemwatchError(f"{unit!r} is not a unit of size; write B, KB, KiB, MB, MiB, GB or GiB")
+    return _SIZE_UNITS[name]
+
+
 def parse_seconds(value: str | float) -> float:
     """Seconds, from a number or from text such as `90s` or `10m`."""
     return _parse(value, _TIME_UNITS, "a time; write it like 30, 90s or 10m")
@@ -56,6 +64,16 @@ def format_size(size: float, *, signed: bool = False) -> str:
             return f"{sign}{format_number(size)} {unit}"
         size /= 1024
     return f"{sign}{format_number(size)} TiB"
+
+
+def format_duration(seconds: float) -> str:
+    """Such as "45 s", "3 h 10 min" or "12 days"."""
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours >= 72:
+        return counted(round(hours / 24), "day")
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
 def counted(count: float, noun: str) -> str:

@@ -32,7 +32,7 @@ def test_settings_come_from_the_nearest_file_above_and_later_overrides_win(proje
         ('strict = "false"', "`strict` in [tool.memwatch]: 'false' is not true or false"),
         ("epochs = true", "not a whole number"),
         ("budget = -5", "`budget`"),
-        ("tolerance = 1KB", "not UTF-8 TOML"),
+        ("tolerance = 1KB", "(at line 2, column 14); sizes and times go in quotes"),
         ("[tool.memwatch.overrides.keras.Slow]\nbudget = 1", "dots in quotes"),
     ],
 )

@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from memwatch import __version__
+from memwatch.cli.diagnose_command import diagnose_command
 from memwatch.cli.list_command import list_command
 from memwatch.cli.run_command import run_command
 from memwatch.cli.saved_commands import compare_command, merge_command, report_command
@@ -19,7 +20,14 @@ _EXIT_USAGE = 2
 
 
 @click.group(
-    commands=[run_command, list_command, compare_command, merge_command, report_command],
+    commands=[
+        run_command,
+        list_command,
+        diagnose_command,
+        compare_command,
+        merge_command,
+        report_command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="memwatch", message="%(prog)s %(version)s")

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from memwatch.errors import MemwatchError
-from memwatch.units import parse_seconds, parse_share, parse_size
+from memwatch.units import parse_seconds, parse_share, parse_size, parse_size_unit
 
 
 class _Quantity(click.ParamType):  # type: ignore[type-arg]  # generic only in newer versions
@@ -25,4 +25,5 @@ class _Quantity(click.ParamType):  # type: ignore[type-arg]  # generic only in n
 SIZE = _Quantity("size", parse_size)
 SECONDS = _Quantity("seconds", parse_seconds)
 SHARE = _Quantity("percent", parse_share)
+UNIT = _Quantity("unit", parse_size_unit)
 PATH = click.Path(path_type=Path, readable=False)  # the library's own checks say more

@@ -41,6 +41,9 @@ from memwatch.monitor.settings import Preset
     default=None,
     help="Call keras.backend.clear_session() between epochs. This hides a real leak.",
 )
+@click.option(
+    "--tensor-log", is_flag=True, help="Also capture and diagnose TensorFlow's memory log."
+)
 @click.option("--jobs", "-j", type=int, metavar="N", help="Scenarios to run at once.")
 @click.option("--timeout", type=SECONDS, help="End a scenario that takes longer than this.")
 @click.option("--max-memory", type=SIZE, help="End a scenario whose processes use more than this.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from memwatch.judge.trend import Trend, find_trend
-from memwatch.result import FEWEST_EPOCHS, SIGNALS, Instrument, Sample, SignalName
+from memwatch.result import FEWEST_EPOCHS, Instrument, Sample, SignalName
 
 Trends = dict[SignalName, Trend]
 
@@ -17,6 +17,7 @@ _RESOLUTIONS: dict[SignalName, float] = {
     "descriptors": 2,
     "threads": 2,
     "children": 2,
+    "allocations": 4,
 }
 _BUSY_SECONDS = 0.002
 # TensorFlow's first calls fill its own caches at a steady pace, so short runs need more growth.
@@ -26,7 +27,7 @@ _SETTLING_ITERATIONS = 40
 def find_trends(samples: Sequence[Sample], instrument: Instrument) -> Trends:
     """For each signal that was read. The first epoch is warm-up, and never counts."""
     trends: Trends = {}
-    for signal in SIGNALS:
+    for signal in instrument.signals:
         points = [(sample.iteration, getattr(sample, signal)) for sample in samples[1:]]
         known = [point for point in points if point[1] is not None]
         if len(known) >= FEWEST_EPOCHS:

@@ -96,7 +96,8 @@ class _Floor:
         if len(at) > 16 or gaps.max() < self.end / 12 or self.end - at[-1] > 2.2 * gaps.max():
             return None
         paces = np.diff(below) / gaps
-        if np.median(paces[-2:]) < _STEADY * np.median(paces) or sizes[-1] < _STEADY * sizes[0]:
+        # Each of the last two, or a filled cache and one later step would pass for a staircase.
+        if paces[-2:].min() < np.median(paces) / 2 or sizes[-1] < _STEADY * sizes[0]:
             return None
         # Just before a step, a resized array is full: its size there is what it really holds.
         return self._growing(fit_rate(at, below), at, doubtful=False)

@@ -34,20 +34,22 @@ def judge(
     *,
     tolerance: float = 0.0,
     caps: Sequence[Cap] = (),
+    unit: str = "iteration",
 ) -> Result:
     """The verdict on `samples`, of which the first is from before the first epoch."""
     result = Result(
         name=name,
         verdict="inconclusive",
         tolerance=tolerance,
+        unit=unit,
         iterations=samples[-1].iteration if samples else 0,
         peak_bytes=samples[-1].peak if samples else None,
         samples=list(samples),
     )
     trends = find_trends(samples, instrument)
     if not trends:
-        summary = f"too short to judge: {counted(result.iterations, 'iteration')}"
-        advice = f"a verdict takes at least {FEWEST_EPOCHS} epochs: {_more_time(result)}"
+        summary = f"too short to judge: {counted(result.iterations, result.unit)}"
+        advice = f"a verdict takes at least {FEWEST_EPOCHS + 1} samples: {_more_time(result)}"
         return replace(result, summary=summary, notes=[advice])
     result = replace(
         result,
@@ -67,7 +69,8 @@ def leaking_signals(trends: Trends, tolerance: float) -> list[SignalName]:
     if "threads" in over and "mapped" in over:
         over.remove("mapped")  # their stacks
     # Counts come first: they cause the memory that comes with them, and run out sooner.
-    return sorted(over, key=lambda signal: (SIGNALS[signal].is_memory, -_weight(signal, trends)))
+    ranked = sorted(over, key=lambda signal: (SIGNALS[signal].is_memory, -_weight(signal, trends)))
+    return sorted(ranked, key=lambda signal: signal == "allocations")  # it only mirrors their bytes
 
 
 def unsettled_signals(trends: Trends, tolerance: float) -> list[SignalName]:
@@ -97,6 +100,8 @@ def _growth(signal: SignalName, trend: Trend) -> Growth:
 
 
 def _with_rate(result: Result, signal: SignalName, trend: Trend) -> Result:
+    if not SIGNALS[signal].is_memory:
+        return replace(result, signal=signal, judged_from=trend.start)
     first = next(sample for sample in result.samples if sample.iteration >= trend.start)
     last = result.samples[-1]
     seconds = last.seconds - first.seconds
@@ -116,7 +121,7 @@ def _leak_or_capped(
     result: Result, trends: Trends, leaking: list[SignalName], caps: Sequence[Cap]
 ) -> Result:
     signal = leaking[0]
-    memory: SignalName = next((s for s in leaking if SIGNALS[s].is_memory), "heap")
+    memory: SignalName = next((s for s in leaking if SIGNALS[s].is_memory), next(iter(trends)))
     trend = trends[signal]
     least = _LEAST_CAP_SHARE * trends[memory].rate.value
     caps = [cap for cap in caps if cap.items_per_iteration * cap.bytes_per_item > least > 0]
@@ -140,12 +145,12 @@ def _leak_or_capped(
         notes.append(f"the growth is slowing, so it may yet stop: {_more_time(result)}")
     if SIGNALS[signal].is_memory:
         low, high = result.interval
-        rate = f"{format_size(result.bytes_per_iteration)} an iteration"
+        rate = f"{format_size(result.bytes_per_iteration)} {result.per_unit}"
         rate += f" ({format_size(low)} to {format_size(high)})"
     else:
-        rate = f"{counted(trend.rate.value, SIGNALS[signal].unit)} an iteration"
+        rate = f"{counted(trend.rate.value, SIGNALS[signal].unit)} {result.per_unit}"
         rate += f" ({format_number(trend.rate.low)} to {format_number(trend.rate.high)})"
-    summary = f"{rate}, linear over {counted(linear_over, 'iteration')}"
+    summary = f"{rate}, linear over {counted(linear_over, result.unit)}"
     return replace(result, verdict="leak", summary=summary, linear_over=linear_over, notes=notes)
 
 
@@ -174,16 +179,17 @@ def _inconclusive(result: Result, signal: SignalName, trend: Trend) -> Result:
     unit = SIGNALS[signal]
     gained = format_size(trend.gained) if unit.is_memory else format_number(trend.gained)
     summary = (
-        f"{unit.label} rose by {gained} in {counted(result.iterations, 'iteration')}, "
+        f"{unit.label} rose by {gained} in {counted(result.iterations, result.unit)}, "
         "and is neither steady nor level yet"
     )
-    rated = _with_rate(result, signal, trend) if unit.is_memory else result
     notes = [*result.notes, f"to settle it, {_more_time(result)}"]
-    return replace(rated, signal=signal, summary=summary, notes=notes)
+    return replace(_with_rate(result, signal, trend), summary=summary, notes=notes)
 
 
 def _more_time(result: Result) -> str:
     """A run of four times the length, and of at least 100 iterations."""
+    if not result.is_measured:
+        return "record for longer"
     seconds = result.samples[-1].seconds if result.samples else 0
     wanted = seconds * max(4, 100 / max(1, result.iterations))
     return f"run it with --budget {max(20, 10 * math.ceil(wanted / 10))} and no fixed counts"
@@ -197,16 +203,17 @@ def _level(result: Result, trends: Trends) -> Result:
         signal = max(moving, key=lambda signal: _weight(signal, trends))
         result = _with_rate(result, signal, trends[signal])
         summary = (
-            f"grows by {format_size(result.bytes_per_iteration)} an iteration, "
+            f"grows by {format_size(result.bytes_per_iteration)} {result.per_unit}, "
             f"within the tolerance of {format_size(result.tolerance)}"
         )
         return replace(result, verdict="clean", summary=summary)
 
-    result = _with_rate(result, "heap", trends["heap"])
-    flat = (
-        f"no growth above {format_size(trends['heap'].limit)} an iteration "
-        f"in {counted(result.iterations, 'iteration')}"
-    )
+    main, trend = next(iter(trends.items()))
+    result = _with_rate(result, main, trend)
+    limit = format_size(trend.limit) if memory else format_number(trend.limit)
+    flat = f"no growth above {limit} {result.per_unit} in {counted(result.iterations, result.unit)}"
+    if not memory:
+        return replace(result, verdict="clean", summary=flat)
     first, last = result.samples[1], result.samples[-1]
     rss_gain = last.rss - first.rss
     # A pool or a mapping can be far larger than the part of it that is touched.
@@ -215,7 +222,7 @@ def _level(result: Result, trends: Trends) -> Result:
         for signal, trend in memory.items()
     }
     signal = max(gains, key=gains.__getitem__)
-    if rss_gain - gains["heap"] > _FRAGMENTATION_FROM:
+    if main == "heap" and rss_gain - gains["heap"] > _FRAGMENTATION_FROM:
         if _surplus(result.samples[1:]) > _FRAGMENTATION_FROM:
             return _fragmentation(result, rss_gain, flat)
         if gains[signal] < rss_gain / 2:
@@ -249,7 +256,9 @@ def _fragmentation(result: Result, rss_gain: int, flat: str) -> Result:
 
 
 def _blind_spots(trends: Trends, instrument: Instrument, samples: Sequence[Sample]) -> list[str]:
-    notes = []
+    notes: list[str] = []
+    if "heap" not in trends:
+        return notes
     if instrument.is_coarse:
         notes.append(
             "no allocator count is available, so the heap is read from the process's private "

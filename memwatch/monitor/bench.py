@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import gc
+import os
 import sys
 from collections.abc import Callable
 
@@ -26,6 +27,15 @@ class Bench:
 
     def list_file(self, source: str) -> list[Listing]:
         return [entry.listing for entry in loading.scenarios_in(source)]
+
+    def redirect_errors(self, path: str) -> None:
+        with open(path, "ab") as file:
+            os.dup2(file.fileno(), 2)
+
+    def run_ops(self) -> None:
+        """A few ops of our own, whose log lines show which allocation ids have been used."""
+        for _ in range(2):
+            runtime.warm_up()
 
     def load(self, target: Target) -> Listing:
         self._scenario = loading.load(target)

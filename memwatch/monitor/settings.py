@@ -27,6 +27,7 @@ class Settings:
     explain_expected: bool = True
     fingerprints: bool = False
     """Find the causes of every leak, for a baseline, even where no explanation is wanted."""
+    tensor_log: bool = False
     strict: bool = False
     allow_known: bool = False
     max_rss_growth: float | None = None

@@ -14,6 +14,7 @@ from memwatch.monitor.observer import Observer
 from memwatch.monitor.remote import RemoteSubject, Workshop
 from memwatch.monitor.settings import Settings
 from memwatch.monitor.stopping import StoppingRule
+from memwatch.monitor.tensor_log import with_tensor_log
 from memwatch.result import Cap, Environment, Failure, Result
 from memwatch.suite.targets import Target
 from memwatch.workers.worker import WorkerFailed
@@ -37,6 +38,9 @@ class Trial:
             result = self._examine_again(result)
         if result.verdict in ("leak", "fragmentation") and self._explanation_wanted(result):
             result = self.result = self._follow_up.with_remedies(result)
+        if self.settings.tensor_log and not result.failure:
+            self.observer.busy_with(result.name, "capturing the tensor log")
+            result = self.result = with_tensor_log(result, self.target, self.workshop)
         self.observer.finished(result)
 
     @property

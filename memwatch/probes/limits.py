@@ -28,6 +28,13 @@ def available_memory(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) 
     return max(0, min(room))
 
 
+def memory_limit(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -> int:
+    groups = _groups("memory", root, membership)
+    limits = (_words(group / files[0]) for group in groups for files in _MEMORY_FILES)
+    stated = [int(limit[0]) for limit in limits if limit and limit[0].isdigit()]
+    return min([psutil.virtual_memory().total, *stated])
+
+
 def available_cores(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -> int:
     cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
     for group in _groups("cpu", root, membership):

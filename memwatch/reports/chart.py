@@ -13,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from memwatch.reports import wording
 from memwatch.reports.text import one_line
 from memwatch.result import SIGNALS, Result
+from memwatch.units import format_duration
 
 # Mid tones on a clear ground, so that one drawing suits a light page and a dark one.
 _INK, _LIVE, _RSS, _FIT, _BASELINE = "#7d8590", "#2f81f7", "#a371f7", "#e5534b", "#3fa563"
@@ -45,8 +46,12 @@ def render_chart(
         # Fixed margins: an automatic layout would draw everything twice.
         figure = Figure(figsize=(6.4, 4.2) if titled else (5.2, 3.4))
         margins = {"left": 0.15, "right": 0.95, "bottom": 0.14, "top": 0.8 if titled else 0.9}
-        live, rss = figure.subplots(2, sharex=True, height_ratios=(2, 1), gridspec_kw=margins)
-        _draw(result, live, rss)
+        # A log or a curve has only the one signal.
+        heights = (2, 1) if result.is_measured else (1,)
+        panels = figure.subplots(
+            len(heights), sharex=True, squeeze=False, height_ratios=heights, gridspec_kw=margins
+        )
+        _draw(result, list(panels.flat))
         if titled:
             title = f"{one_line(result.name, 48)}: {wording.verdict_label(result)}"
             figure.text(0.02, 0.94, title, size=12, weight="bold")
@@ -58,7 +63,8 @@ def render_chart(
     return image.getvalue()
 
 
-def _draw(result: Result, live: Axes, rss: Axes) -> None:
+def _draw(result: Result, panels: list[Axes]) -> None:
+    live, bottom = panels[0], panels[-1]
     # The first epoch's one-time costs would flatten everything after them.
     after_first = result.samples[1:] if len(result.samples) > 2 else result.samples
     samples = after_first[:: -(-len(after_first) // _MOST_POINTS)]
@@ -71,14 +77,16 @@ def _draw(result: Result, live: Axes, rss: Axes) -> None:
     live.set_ylabel(f"{unit} gained")
     _draw_fit(result, live, x, gained, scale)
 
-    rss_gained = [sample.rss - samples[0].rss for sample in samples]
-    unit, scale = _unit(rss_gained)
-    rss.plot(x, [value / scale for value in rss_gained], color=_RSS)
-    rss.set_ylabel(f"RSS, {unit}")
-    rss.set_xlabel("iterations")
-    rss.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    rss.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
-    for axes in (live, rss):
+    if bottom is not live:
+        rss_gained = [sample.rss - samples[0].rss for sample in samples]
+        unit, scale = _unit(rss_gained)
+        bottom.plot(x, [value / scale for value in rss_gained], color=_RSS)
+        bottom.set_ylabel(f"RSS, {unit}")
+    span = f", over {format_duration(samples[-1].seconds)}" if result.signal == "rss" else ""
+    bottom.set_xlabel(f"{result.unit}s{span}")
+    bottom.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    bottom.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    for axes in panels:
         axes.yaxis.set_major_locator(MaxNLocator(4 if axes is live else 2))
         if result.judged_from:
             label = "warm-up" if axes is live else None

@@ -10,7 +10,7 @@ from memwatch.reports import wording
 from memwatch.reports.chart import render_chart
 from memwatch.reports.text import printable
 from memwatch.result import Result, Run
-from memwatch.units import format_size
+from memwatch.units import counted
 
 
 def render_html(run: Run) -> str:
@@ -19,7 +19,7 @@ def render_html(run: Run) -> str:
         results=wording.worst_first(run.results),
         wording=wording,
         chart=_chart_address,
-        size=format_size,
+        counted=counted,
     )
 
 

@@ -5,7 +5,6 @@ import re
 from memwatch.reports import wording
 from memwatch.reports.text import one_line, printable
 from memwatch.result import Result, Run
-from memwatch.units import format_size
 
 _MOST_DETAILED = 50  # GitHub drops a job summary of over 1 MiB
 
@@ -13,7 +12,10 @@ _MOST_DETAILED = 50  # GitHub drops a job summary of over 1 MiB
 def render_markdown(run: Run) -> str:
     results = wording.worst_first(run.results)
     lines = [f"## memwatch: {wording.outcome(run)}", "", wording.tally(results), ""]
-    lines += ["| verdict | scenario | an iteration | RSS delta |", "| --- | --- | ---: | ---: |"]
+    lines += [
+        f"| verdict | scenario | {wording.rate_heading(results)} | RSS delta |",
+        "| --- | --- | ---: | ---: |",
+    ]
     lines += [_table_row(result) for result in results]
     if run.comparison:
         rows = wording.comparison_rows(run.comparison)
@@ -32,7 +34,7 @@ def _table_row(result: Result) -> str:
         f"**{verdict}**" if result.exit_code else verdict,
         _cell(result.name),
         wording.growth_label(result).replace("<", "&lt;"),
-        format_size(result.rss_growth, signed=True),
+        wording.rss_label(result),
     )
     return f"| {' | '.join(cells)} |"
 

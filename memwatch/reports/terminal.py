@@ -10,12 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from memwatch.reports import wording
-from memwatch.reports.text import one_line, printable
+from memwatch.reports.text import BARS, Row, one_line, printable, sparkline
 from memwatch.result import SIGNALS, Result, Run
 from memwatch.units import format_size
 
-_BARS = "▁▂▃▄▅▆▇█"
-_ASCII_BARS = "_.-=+*%#"
+_ASCII_BARS = str.maketrans(BARS, "_.-=+*%#")
+_FIGURES_WIDTH = 38
 _SPARK_LENGTH = 12
 _PIPE_WIDTH = 1000  # a log viewer wraps by itself, and grep needs whole lines
 _MOST_EPOCH_ROWS = 12
@@ -57,6 +57,8 @@ def _print_table(console: Console, table: Table, indent: int = 0) -> None:
     """Without the trailing spaces that rich pads each line with."""
     for line in console.render_lines(Padding(table, (0, 0, 0, indent), expand=False), pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        if console.options.ascii_only:
+            text.plain = text.plain.translate(_ASCII_BARS)
         text.rstrip()
         console.print(text, soft_wrap=True)
 
@@ -68,7 +70,7 @@ def _plain_table(*headers: str, right: Sequence[int] = ()) -> Table:
     return table
 
 
-def _print_rows(rows: Sequence[wording.Row], console: Console) -> None:
+def _print_rows(rows: Sequence[Row], console: Console) -> None:
     table = _plain_table("", "")
     table.columns[0].no_wrap = True
     for row in rows:
@@ -82,7 +84,7 @@ def _print_details(result: Result, console: Console, *, epochs: bool, verbose: b
     _print_rows(wording.detail_rows(result), console)
     for line in printable(wording.failure_text(result)).splitlines():
         console.print(Text(f"  | {line}".rstrip()), soft_wrap=True)
-    if epochs and len(result.samples) > 1:
+    if epochs and result.is_measured and len(result.samples) > 1:
         console.print()
         _print_table(console, _epoch_table(result, every=verbose), indent=2)
     console.print()
@@ -109,33 +111,34 @@ def _epoch_table(result: Result, *, every: bool) -> Table:
 
 
 def _summary_table(results: Sequence[Result], console: Console) -> Table:
-    headers = ("scenario", "verdict", "an iteration", "RSS delta", "live", "time")
+    headers = ("scenario", "verdict", wording.rate_heading(results), "RSS delta", "trend", "time")
     table = _plain_table(*headers, right=(2, 3, 5))
     for column in table.columns[1:]:
         column.no_wrap = True
-    bars = _ASCII_BARS if console.options.ascii_only else _BARS
+    # On a narrow terminal the sparkline gives way before the names do.
+    taken = max(len(r.name) + len(wording.verdict_label(r)) for r in results) + _FIGURES_WIDTH
+    length = max(len("trend"), min(_SPARK_LENGTH, console.width - taken))
     for result in results:
         table.add_row(
             Text(one_line(result.name)),
             verdict_text(result),
             wording.growth_label(result),
-            format_size(result.rss_growth, signed=True) if result.samples else "",
-            _sparkline(result, bars),
+            wording.rss_label(result),
+            _trend(result, length),
             f"{result.seconds:.1f} s" if result.seconds else "",
         )
     return table
 
 
-def _sparkline(result: Result, bars: str) -> str:
+def _trend(result: Result, length: int) -> str:
     if len(result.samples) < 3:
         return ""
-    picked = (result.samples[index] for index in _evenly_spaced(result, _SPARK_LENGTH))
-    values = [getattr(sample, result.signal) or 0 for sample in picked]
+    picked = (result.samples[index] for index in _evenly_spaced(result, length))
     # Noise below the detection limit is drawn as what it is: nothing.
     noise = (result.detection_limit or 0) * result.iterations
     quiet = SIGNALS[result.signal].is_memory and not result.growth
-    span = max(max(values) - min(values), 2 * noise if quiet else 0, 1)
-    return "".join(bars[round((value - min(values)) / span * (len(bars) - 1))] for value in values)
+    values = [getattr(sample, result.signal) or 0 for sample in picked]
+    return sparkline(values, max(1, 2 * noise if quiet else 0))
 
 
 def _evenly_spaced(result: Result, count: int) -> list[int]:

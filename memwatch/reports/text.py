@@ -1,11 +1,26 @@
-"""Users' text, made safe to show."""
+"""Pieces of text that every format uses. Users' text is made safe here."""
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
 
+BARS = "▁▂▃▄▅▆▇█"
 _SUSPECT = re.compile(r"[^\x20-\x7e\n]")
 # Controls, direction overrides, lone surrogates, non-characters, and line separators.
 _UNPRINTABLE = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
+
+
+class Row(NamedTuple):
+    label: str
+    text: str
+    is_code: bool = False
+
+
+def sparkline(values: Sequence[float], least_span: float = 1) -> str:
+    low = min(values)
+    span = max(max(values) - low, least_span)
+    return "".join(BARS[round((value - low) / span * (len(BARS) - 1))] for value in values)
 
 
 def printable(text: str) -> str:

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from memwatch.reports.text import one_line
+from memwatch.reports.log_wording import forecast_row, log_rows
+from memwatch.reports.text import Row, one_line
 from memwatch.result import (
     SIGNALS,
     Comparison,
@@ -23,12 +24,6 @@ from memwatch.units import counted, format_number, format_size
 _MOST_SITES = 3
 _MOST_NAMES = 8
 _WORST_FIRST = ("leak", "error", "inconclusive", "fragmentation", "bounded", "clean")
-
-
-class Row(NamedTuple):
-    label: str
-    text: str
-    is_code: bool = False
 
 
 def outcome(run: Run) -> str:
@@ -57,13 +52,9 @@ def worst_first(results: Sequence[Result]) -> list[Result]:
 
 
 def verdict_label(result: Result) -> str:
-    remark = (
-        "regressed"
-        if result.regressions
-        else "over limit"
-        if result.violations
-        else result.accepted
-    )
+    if result.regressions:
+        return f"{result.verdict} (regressed)"
+    remark = "over limit" if result.violations else result.accepted
     return f"{result.verdict} ({remark})" if remark else result.verdict
 
 
@@ -76,7 +67,17 @@ def growth_label(result: Result) -> str:
         return counted(rate, SIGNALS[result.signal].unit)
     if result.verdict in ("leak", "inconclusive") or result.growth:
         return format_size(result.bytes_per_iteration)
-    return f"< {format_size(result.detection_limit or 0)}"
+    return f"< {format_size(result.detection_limit)}" if result.detection_limit else ""
+
+
+def rate_heading(results: Sequence[Result]) -> str:
+    units = {result.per_unit for result in results}
+    return units.pop() if len(units) == 1 else "growth"
+
+
+def rss_label(result: Result) -> str:
+    has_rss = result.samples and result.samples[0].rss
+    return format_size(result.rss_growth, signed=True) if has_rss else ""
 
 
 def tally(results: Sequence[Result]) -> str:
@@ -99,6 +100,10 @@ def detail_rows(result: Result) -> list[Row]:
         rows.append(Row("then failed", result.failure.cause))
     if result.diagnosis:
         rows += _diagnosis_rows(result, result.diagnosis)
+    if result.forecast:
+        rows.append(forecast_row(result.forecast))
+    if result.log:
+        rows += log_rows(result.log)
     rows += [Row("over limit", violation) for violation in result.violations]
     return rows + [Row("note", note) for note in result.notes]
 
@@ -146,8 +151,11 @@ def plain_text(result: Result) -> str:
 def _leak_rows(result: Result) -> Iterator[Row]:
     signal = SIGNALS[result.signal].label
     if result.bytes_per_hour and SIGNALS[result.signal].is_memory:
-        signal += f", {format_size(result.bytes_per_hour)} in an hour of this loop"
-    yield Row("signal", f"{signal}; RSS {format_size(result.rss_growth, signed=True)} in the run")
+        hour = "in an hour of this loop" if result.is_measured else "an hour"
+        signal += f", {format_size(result.bytes_per_hour)} {hour}"
+    yield Row(
+        "signal", f"{signal}; RSS {rss_label(result)} in the run" if result.is_measured else signal
+    )
     others = [
         f"{SIGNALS[growth.signal].label} by "
         + (format_size if growth.unit == "byte" else format_number)(growth.per_iteration)
@@ -155,7 +163,7 @@ def _leak_rows(result: Result) -> Iterator[Row]:
         if growth.signal != result.signal and not _mirrors(growth.signal, result.signal)
     ]
     if others:
-        yield Row("also grows", f"{', '.join(others)} an iteration")
+        yield Row("also grows", f"{', '.join(others)} {result.per_unit}")
 
 
 def _mirrors(signal: str, deciding: str) -> bool:

@@ -2,6 +2,7 @@
 
 from memwatch.result.baseline import BaselineEntry, Change, Comparison, Rate
 from memwatch.result.diagnosis import Diagnosis, Grower, Holder, KnownLeak, Leak, Remedy, Site
+from memwatch.result.log_findings import AllocationGroup, Forecast, LogFindings, Oddity, OddityKind
 from memwatch.result.measurement import (
     FEWEST_EPOCHS,
     HEAP_SIGNALS,
@@ -21,6 +22,7 @@ __all__ = [
     "FORMAT",
     "HEAP_SIGNALS",
     "SIGNALS",
+    "AllocationGroup",
     "BaselineEntry",
     "Cap",
     "Change",
@@ -29,12 +31,16 @@ __all__ = [
     "Environment",
     "Expected",
     "Failure",
+    "Forecast",
     "Grower",
     "Growth",
     "Holder",
     "Instrument",
     "KnownLeak",
     "Leak",
+    "LogFindings",
+    "Oddity",
+    "OddityKind",
     "Rate",
     "Remedy",
     "Result",

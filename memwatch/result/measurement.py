@@ -9,7 +9,16 @@ FEWEST_EPOCHS = 3
 
 Verdict = Literal["leak", "bounded", "fragmentation", "clean", "inconclusive", "error"]
 SignalName = Literal[
-    "heap", "python_heap", "mapped", "child_memory", "device", "descriptors", "threads", "children"
+    "heap",
+    "python_heap",
+    "mapped",
+    "child_memory",
+    "device",
+    "descriptors",
+    "threads",
+    "children",
+    "rss",
+    "allocations",
 ]
 
 
@@ -31,6 +40,8 @@ SIGNALS: dict[SignalName, Signal] = {
     "descriptors": Signal("open descriptors", "descriptor"),
     "threads": Signal("threads", "thread"),
     "children": Signal("child processes", "process"),
+    "rss": Signal("recorded memory", "byte"),
+    "allocations": Signal("live allocations", "survivor"),
 }
 
 
@@ -61,6 +72,8 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     descriptors: int | None = None
     threads: int | None = None
     children: int | None = None
+    allocations: int | None = None
+    """In a log: how many are live."""
     background_seconds: float | None = None
     """Processor time used so far by threads other than the measuring one."""
     functions: int | None = None
@@ -74,6 +87,9 @@ class Instrument(Struct, frozen=True):
     resolution: int
     resolution_per_thread: int = 0
     """More for each thread that runs, where the count includes that thread's cache."""
+
+    signals: tuple[SignalName, ...] = tuple(signal for signal in SIGNALS if signal != "rss")
+    """What to judge, the main one first. RSS is judged only where there is nothing better."""
 
     @property
     def is_coarse(self) -> bool:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from memwatch.result.baseline import BaselineEntry, Comparison
 from memwatch.result.diagnosis import Diagnosis
+from memwatch.result.log_findings import Forecast, LogFindings
 from memwatch.result.measurement import Cap, Growth, Sample, SignalName, Verdict
 
 FORMAT = 1
@@ -41,6 +42,8 @@ class Result(Struct, frozen=True, kw_only=True):
     bytes_per_hour: float | None = None
     detection_limit: float | None = None
     tolerance: float = 0.0
+    unit: str = "iteration"
+    """What `iterations` and every rate count: a curve's samples, or a log's allocations."""
     iterations: int = 0
     judged_from: int = 0
     """Iterations before this one are warm-up: the rate leaves them out."""
@@ -59,7 +62,18 @@ class Result(Struct, frozen=True, kw_only=True):
     notes: list[str] = []
     failure: Failure | None = None
     diagnosis: Diagnosis | None = None
+    log: LogFindings | None = None
+    forecast: Forecast | None = None
     samples: list[Sample] = []
+
+    @property
+    def per_unit(self) -> str:
+        return f"{'an' if self.unit.startswith(tuple('aeiou')) else 'a'} {self.unit}"
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether its samples are a step's epochs, with live bytes and RSS side by side."""
+        return self.unit == "iteration"
 
     @property
     def rss_growth(self) -> int:

@@ -80,7 +80,9 @@ def read_json(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise MemwatchError(f"{path} is cut short or not JSON ({error}); {again}") from None
     version = data.get("format") if isinstance(data, dict) else None
-    if type(version) is not int or version < 1:
+    if version is not None and (type(version) is not int or version < 1):
+        raise MemwatchError(f"{path} has `format` {version!r:.20}; write a whole number, such as 1")
+    if version is None:
         raise MemwatchError(f"{path} has no `format` number, so memwatch did not write it; {again}")
     if version > FORMAT:
         raise MemwatchError(

@@ -184,3 +184,11 @@ def test_a_cap_bounds_only_the_growth_that_it_accounts_for():
     assert (beside.verdict, round(beside.bytes_per_iteration)) == ("leak", 32)
     with_files = verdict_on(heap=lambda i: 200 * i, descriptors=lambda i: i // 100, caps=caps)
     assert with_files.verdict == "leak"
+
+
+@given(st.integers(2000, 16_000), st.floats(1.3, 2.2), st.floats(0.02, 1))
+def test_a_full_cache_whose_table_is_resized_once_more_is_no_leak(entries, later, share):
+    def heap(i):
+        return 300 * min(i, entries) + share * 300 * entries * (i > later * entries)
+
+    assert verdict_on(heap=heap).verdict != "leak"

@@ -1,0 +1,75 @@
+"""`memwatch diagnose` on a million lines of each format, and on ten million.
+
+Beside it stands a bare Python loop that splits the same lines, as a measure of the machine.
+"""
+
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from harness import MEMWATCH, print_table
+
+PREFIX = "I0000 00:00:1798177131.506596 10603 log_memory.cc:34] __LOG_MEMORY__ MemoryLogTensor"
+
+
+def tensorflow(number):
+    """Pairs of lines, in which one allocation in a thousand is never released."""
+    identity = f'allocator_name: "cpu" allocation_id: {number}'
+    released = (
+        f'Deallocation {{ goo.gle/debugonly  allocation_id: {number} allocator_name: "cpu" }}'
+    )
+    return (
+        f'{PREFIX}Allocation {{ goo.gle/debugonly  step_id: -6 kernel_name: "MatMul" tensor {{ '
+        "dtype: DT_FLOAT shape { dim { size: 4 } dim { size: 4 } } allocation_description { "
+        f"requested_bytes: 64 allocated_bytes: 64 {identity} has_single_reference: true "
+        f"ptr: 94676415776000 }} }} }}\n{PREFIX + released if number % 1000 else 'loss 0.1'}\n"
+    )
+
+
+def tensorflow_net(number):
+    tensor = f"Tensor 0x{number:016x} Tensorflow Data: 0x{number:016x}"
+    return f"New {tensor}\n{f'Delete {tensor}' if number % 1000 else 'loss 0.1'}\n"
+
+
+def mprof(number):
+    return "".join(
+        f"MEM {700 + n / 1000:.6f} {1.8e9 + n / 10:.4f}\n" for n in (2 * number, 2 * number + 1)
+    )
+
+
+def csv(number):
+    rows = "".join(f"{1.8e9 + n:.0f},{7e8 + 1000 * n:.0f}\n" for n in (2 * number, 2 * number + 1))
+    return rows if number > 1 else f"time,memory_bytes\n{rows}"
+
+
+def measure(path):
+    started = time.monotonic()
+    with path.open() as file:
+        for line in file:
+            line.split()
+    bare = time.monotonic() - started
+    started = time.monotonic()
+    process = subprocess.Popen([*MEMWATCH, "diagnose", path], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert os.waitstatus_to_exitcode(status) == 1, "each file holds a leak"
+    return time.monotonic() - started, bare, usage.ru_maxrss / 1024
+
+
+def main():
+    rows = []
+    for pair in (tensorflow, tensorflow_net, mprof, csv):
+        for lines in (1_000_000, 10_000_000):
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "log")
+                with path.open("w") as file:
+                    file.writelines(map(pair, range(1, lines // 2 + 1)))
+                seconds, bare, peak = measure(path)
+            figures = (f"{lines / seconds:,.0f}", f"{seconds / bare:.1f}", f"{peak:.0f} MiB")
+            rows.append([pair.__name__, f"{lines:,}", *figures])
+    print_table(["format", "lines", "lines a second", "times the bare loop", "peak RSS"], rows)
+
+
+if __name__ == "__main__":
+    main()

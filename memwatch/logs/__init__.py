@@ -1,0 +1,1 @@
+"""Allocation logs and memory curves that other tools wrote. Everything here streams."""
