@@ -1,6 +1,7 @@
 """The trend of each signal in a run's samples."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _RESOLUTIONS: dict[SignalName, float] = {
     "children": 2,
     "allocations": 4,
 }
+# A young leak fills the heap's holes, and a block takes all of a hole that is a little too large.
+_MISFIT_SHARE, _MISFIT_BYTES = 0.06, 512 << 10
 _BUSY_SECONDS = 0.002
 # TensorFlow's first calls fill its own caches at a steady pace, so short runs need more growth.
 _SETTLING_ITERATIONS = 40
@@ -32,7 +35,13 @@ def find_trends(samples: Sequence[Sample], instrument: Instrument) -> Trends:
         known = [point for point in points if point[1] is not None]
         if len(known) >= FEWEST_EPOCHS:
             x, y = np.array(known, dtype=float).T
-            trends[signal] = find_trend(x, y, _resolution(signal, samples, instrument))
+            resolution = _resolution(signal, samples, instrument)
+            trend = find_trend(x, y, resolution)
+            if signal == "heap":
+                span = x[-1] - trend.start
+                misfit = min(_MISFIT_SHARE * abs(trend.rate.value), _MISFIT_BYTES / span)
+                trend = replace(trend, excess=float(misfit + resolution / span))
+            trends[signal] = trend
     return trends
 
 

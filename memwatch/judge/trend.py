@@ -33,6 +33,13 @@ class Trend:
     """Whether the signal's own movement, and not the instrument, sets the limit."""
     doubtful: bool
     """Whether the growth is slowing, or stopped only late in the run."""
+    excess: float = 0.0
+    """How much of the rate may be the instrument's doing, which no fit can show."""
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        low = self.rate.low - self.excess
+        return max(low, self.rate.low / 2) if self.shape == "growing" else low, self.rate.high
 
 
 def find_trend(x: Series, y: Series, resolution: float) -> Trend:

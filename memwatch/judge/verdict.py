@@ -96,7 +96,7 @@ def _within(signal: SignalName, trend: Trend, tolerance: float) -> bool:
 
 
 def _growth(signal: SignalName, trend: Trend) -> Growth:
-    return Growth(signal, SIGNALS[signal].unit, trend.rate.value, (trend.rate.low, trend.rate.high))
+    return Growth(signal, SIGNALS[signal].unit, trend.rate.value, trend.interval)
 
 
 def _with_rate(result: Result, signal: SignalName, trend: Trend) -> Result:
@@ -110,7 +110,7 @@ def _with_rate(result: Result, signal: SignalName, trend: Trend) -> Result:
         result,
         signal=signal,
         bytes_per_iteration=trend.rate.value,
-        interval=(trend.rate.low, trend.rate.high),
+        interval=trend.interval,
         bytes_per_hour=per_hour and trend.rate.value * per_hour,
         detection_limit=trend.limit,
         judged_from=trend.start,

@@ -68,7 +68,7 @@ class StoppingRule:
             if self.expected_rate and 0.5 < trend.rate.value / self.expected_rate < 1.5:
                 return iterations >= _EXPECTED_ITERATIONS
             if trend.rate.value < _SMALLEST_CACHE_ENTRY:
-                wanted /= 2
+                wanted /= 3
         return iterations >= wanted
 
     def _stayed_flat(

@@ -109,6 +109,11 @@ def test_the_interval_covers_the_rate_under_noise_that_drifts():
     assert sum(map(covered, range(100))) >= 90
 
 
+def test_the_interval_allows_for_blocks_that_take_more_than_they_asked_for():
+    low, high = verdict_on(heap=lambda i: 105 * i).interval
+    assert 95 < low < 100 < high
+
+
 def test_growth_that_keeps_slowing_is_inconclusive_and_says_what_to_run():
     result = verdict_on(heap=lambda i: 1e6 * math.log(i + 1))
     assert result.verdict == "inconclusive"
