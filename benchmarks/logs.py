@@ -1,6 +1,7 @@
 """`memwatch diagnose` on a million lines of each format, and on ten million.
 
 Beside it stands a bare Python loop that splits the same lines, as a measure of the machine.
+Times are processor time, start-up included.
 """
 
 import os
@@ -45,16 +46,15 @@ def csv(number):
 
 
 def measure(path):
-    started = time.monotonic()
+    started = time.process_time()
     with path.open() as file:
         for line in file:
             line.split()
-    bare = time.monotonic() - started
-    started = time.monotonic()
+    bare = time.process_time() - started
     process = subprocess.Popen([*MEMWATCH, "diagnose", path], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert os.waitstatus_to_exitcode(status) == 1, "each file holds a leak"
-    return time.monotonic() - started, bare, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, bare, usage.ru_maxrss / 1024
 
 
 def main():
