@@ -3,6 +3,7 @@
 Also the time to build a report, at two sizes.
 """
 
+import json
 import statistics
 import sys
 import tempfile
@@ -46,9 +47,10 @@ def report_seconds(scenarios):
 
 
 def main(count):
+    gated = list(json.loads(BASELINE.read_text())["scenarios"])
     runs = []
     for _ in range(count):
-        runs.append(run_memwatch("--all", "--baseline", BASELINE))
+        runs.append(run_memwatch(*gated, "--baseline", BASELINE))
         notes = [(r["name"], note) for r in runs[-1]["results"] for note in r["notes"]]
         changes = runs[-1]["comparison"]["changes"]
         print(f"exit {runs[-1]['exit']} in {runs[-1]['wall']:.0f} s", changes, notes, flush=True)
