@@ -83,7 +83,10 @@ class StoppingRule:
                 return False
         if instrument.is_coarse or iterations < _FLAT_ITERATIONS:
             return elapsed >= self.budget / (4 if iterations >= _FLAT_ITERATIONS / 10 else 2)
-        noisy = trends["heap"].noisy and iterations < _LINEAR_ITERATIONS * self._scale
+        noisy = (
+            any(trend.noisy for trend in trends.values())
+            and iterations < _LINEAR_ITERATIONS * self._scale
+        )
         return elapsed >= (_NOISY_SECONDS if noisy else _SHORTEST_SECONDS) * self._scale
 
 

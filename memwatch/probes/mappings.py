@@ -1,8 +1,10 @@
 """Writable mappings that no file on disk backs: memory that bypasses the heap."""
 
 import re
+import struct
 
 _GLIBC_THREAD_HEAP = 64 << 20
+_HEAP_INFO = struct.Struct("PPNN")  # its arena, the heap before it, its size, its writable size
 # start-end, permissions, offset, device, inode, then nothing or the name of a memory file
 _ANONYMOUS = re.compile(
     rb"^([0-9a-f]+)-([0-9a-f]+) (rw|--)\S+ \S+ \S+ \d+ +"
@@ -26,10 +28,23 @@ def anonymous_bytes(*, without_glibc_heaps: bool) -> int | None:
     reserve_ends = {start: end for start, end, access, _ in regions if access == b"--"}
     total = 0
     for start, end, access, name in regions:
-        # A thread's heap is an aligned 64 MiB, whose unused tail is inaccessible.
-        aligned = not (
-            start % _GLIBC_THREAD_HEAP or reserve_ends.get(end, end) % _GLIBC_THREAD_HEAP
-        )
-        if access == b"rw" and not (without_glibc_heaps and (aligned or name == b"[heap]")):
+        if access != b"rw":
+            continue
+        is_heap = name == b"[heap]" or _is_thread_heap(start, reserve_ends.get(end, end))
+        if not (without_glibc_heaps and is_heap):
             total += end - start
     return total
+
+
+def _is_thread_heap(start: int, end: int) -> bool:
+    """An aligned 64 MiB, with its inaccessible tail, that opens with glibc's `heap_info`."""
+    if start % _GLIBC_THREAD_HEAP or end % _GLIBC_THREAD_HEAP:
+        return False
+    # Plain mappings that fill the hole between two heaps are aligned too.
+    try:
+        with open("/proc/self/mem", "rb", buffering=0) as memory:  # a stale address is no crash
+            memory.seek(start)
+            arena, _, size, writable = _HEAP_INFO.unpack(memory.read(_HEAP_INFO.size))
+    except (OSError, OverflowError, struct.error):
+        return True
+    return bool(arena) and 0 < size <= writable <= _GLIBC_THREAD_HEAP and not writable % 4096

@@ -1,0 +1,32 @@
+import sys
+
+PROGRAM = """
+import ctypes, mmap, threading
+from memwatch.probes.sampler import Sampler
+
+HEAP = 64 << 20
+libc, sampler = ctypes.CDLL(None), Sampler()
+libc.mmap.restype = ctypes.c_void_p
+libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+def gain_from(action):
+    before = sampler.sample(0, 0).mapped
+    action()
+    print((sampler.sample(0, 0).mapped - before) >> 20)
+
+def in_a_thread(blocks):
+    thread = threading.Thread(target=lambda: [libc.malloc(60_000) for _ in range(blocks)])
+    thread.start()
+    thread.join()
+
+in_a_thread(1)
+gain_from(lambda: in_a_thread(2500))
+reserved = libc.mmap(None, 3 * HEAP, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+gain_from(lambda: libc.mprotect(reserved + HEAP - reserved % HEAP, HEAP, 3))
+"""
+
+
+def test_a_threads_heaps_do_not_count_but_a_mapping_of_their_shape_does(project):
+    done = project.call(sys.executable, project.write("p.py", PROGRAM))
+    assert done.stdout.split() == ["0", "64"], done.stderr
