@@ -17,6 +17,7 @@ _NOISY_SECONDS = 4.0
 _LARGEST_GROWTH = 2 << 30
 
 _FLAT_ITERATIONS = 1_000
+_FEW_ITERATIONS = 100
 _SMALLEST_CACHE_ENTRY = 4  # bytes; slower growth is no cache that takes an entry a call
 _EXPECTED_ITERATIONS = 12
 # Below the usual limit of 1,024 descriptors, and short of harming the machine.
@@ -76,13 +77,14 @@ class StoppingRule:
     ) -> bool:
         for signal, trend in trends.items():
             # A limit falls as a run goes on, so a creep below it may yet come to count.
-            reachable = trend.limit * elapsed / self.budget
+            # After only a few calls, that forecast is too rough to give up on.
+            reachable = trend.limit * elapsed / self.budget if iterations >= _FEW_ITERATIONS else 0
             tolerated = self.tolerance if SIGNALS[signal].is_memory else 0
             creeping = trend.rate.low > 0 and trend.rate.value > max(reachable, tolerated)
             if creeping or (trend.doubtful and trend.shape == "flat"):
                 return False
         if instrument.is_coarse or iterations < _FLAT_ITERATIONS:
-            return elapsed >= self.budget / (4 if iterations >= _FLAT_ITERATIONS / 10 else 2)
+            return elapsed >= self.budget / (4 if iterations >= _FEW_ITERATIONS else 2)
         noisy = (
             any(trend.noisy for trend in trends.values())
             and iterations < _LINEAR_ITERATIONS * self._scale

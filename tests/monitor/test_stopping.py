@@ -29,6 +29,7 @@ def test_noise_gets_more_time():
 
 def test_a_creep_that_the_budget_could_prove_is_followed():
     assert not is_met(10_000, 2, heap=lambda i: 0.5 * i)
+    assert not is_met(60, 11, heap=lambda i: 10 * i)
 
 
 def test_an_expected_leak_stops_early_only_near_its_marked_rate():
