@@ -6,16 +6,18 @@ import pkgutil
 
 from memwatch.suite.scenario import Scenario, registered
 
-_PACKAGE = "memwatch.scenarios"
+BUILTIN_PACKAGE = "memwatch.scenarios"
 SUITE_GROUPS = ("basic", "keras", "func")
 """The groups that `--all` runs."""
 
 
 @functools.cache
 def builtin_scenarios() -> dict[str, Scenario]:
-    for module in pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__):
-        importlib.import_module(f"{_PACKAGE}.{module.name}")
-    ours = [entry for entry in registered if entry.set_up.__module__.startswith(f"{_PACKAGE}.")]
+    for module in pkgutil.iter_modules(importlib.import_module(BUILTIN_PACKAGE).__path__):
+        importlib.import_module(f"{BUILTIN_PACKAGE}.{module.name}")
+    ours = [
+        entry for entry in registered if entry.set_up.__module__.startswith(f"{BUILTIN_PACKAGE}.")
+    ]
     return {entry.listing.name: entry for entry in sorted(ours, key=_group_rank)}
 
 

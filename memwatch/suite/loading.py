@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 
 from memwatch.errors import MemwatchError, nearest
-from memwatch.suite.builtin import builtin_scenarios
+from memwatch.suite.builtin import BUILTIN_PACKAGE, builtin_scenarios
 from memwatch.suite.scenario import Listing, Scenario, Step, registered
 from memwatch.suite.targets import Attribute, Builtin, Registered, Snippet, Target, is_file
 
@@ -137,7 +137,9 @@ def _import(source: str) -> tuple[ModuleType, list[Scenario]]:
                 f"no module named {source}; run from its folder, or give a path as file.py:function"
             ) from None
         raise MemwatchError(f"{source} failed on import: {_describe(error, source)}") from None
-    return module, registered[already:]
+    builtin = f"{BUILTIN_PACKAGE}."  # the file may be the first to import those
+    found = registered[already:]
+    return module, [entry for entry in found if not entry.set_up.__module__.startswith(builtin)]
 
 
 def _import_file(path: Path) -> ModuleType:
