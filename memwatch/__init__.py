@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from memwatch.result.storage import load_run, save_run
     from memwatch.suite.scenario import ExpectedLeak, scenario
     from memwatch.testing.assertion import assert_no_leak
+    from memwatch.timeline.spans import span
+    from memwatch.watching.inside import watch
+    from memwatch.watching.keras_callback import WatchCallback
 
 __version__ = "0.1.0"
 
@@ -22,10 +25,13 @@ __all__ = [
     "MemwatchError",
     "Result",
     "Run",
+    "WatchCallback",
     "assert_no_leak",
     "load_run",
     "save_run",
     "scenario",
+    "span",
+    "watch",
 ]
 
 # Loaded on first use, so that importing memwatch costs nothing.
@@ -35,10 +41,13 @@ _HOMES = {
     "MemwatchError": "errors",
     "Result": "result",
     "Run": "result",
+    "WatchCallback": "watching.keras_callback",
     "assert_no_leak": "testing.assertion",
     "load_run": "result.storage",
     "save_run": "result.storage",
     "scenario": "suite.scenario",
+    "span": "timeline.spans",
+    "watch": "watching.inside",
 }
 
 if not TYPE_CHECKING:
@@ -46,7 +55,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'memwatch' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"memwatch.{_HOMES[name]}"), name)
+        globals()[name] = getattr(importlib.import_module(f"memwatch.{_HOMES[name]}"), name)
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

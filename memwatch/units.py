@@ -79,5 +79,8 @@ def format_duration(seconds: float) -> str:
 def counted(count: float, noun: str) -> str:
     """Such as "1 item" or "2,500 items"."""
     number = format_number(count)
-    plural = noun + ("es" if noun.endswith("s") else "s")
-    return f"{number} {noun if number == '1' else plural}"
+    return f"{number} {noun if number == '1' else plural(noun)}"
+
+
+def plural(noun: str) -> str:
+    return noun + ("es" if noun.endswith(("s", "tch")) else "s")

@@ -9,7 +9,7 @@ from typing import Any
 
 from memwatch.result import Grower
 
-_TENSOR_OVERHEAD = 600  # a kept float32 scalar takes 910 B, of which 300 are Python's
+_TENSOR_OVERHEAD, _TENSOR_OBJECT = 600, 300  # of a kept float32 scalar: native, and Python's
 _FUNCTION, _GRAPH = "tf.function", "tf.Graph"
 
 
@@ -46,6 +46,12 @@ class TensorFlowObjects:
             return f"{kind} {dtype.name} {shape} on {device}", math.prod(shape) * dtype.size
         except Exception:  # unknown shapes, and handles whose op failed
             return kind, 0
+
+    def bytes_in(self, nest: object) -> int:
+        """Of the tensors in a nest of lists and dicts, with their overhead."""
+        if isinstance(nest, dict | list | tuple):
+            return sum(map(self.bytes_in, nest.values() if isinstance(nest, dict) else nest))
+        return (self.describe_tensor(nest) or ("", 0))[1] + _TENSOR_OVERHEAD + _TENSOR_OBJECT
 
     def tensor_overhead(self) -> int:
         return _TENSOR_OVERHEAD

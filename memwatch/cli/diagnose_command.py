@@ -17,7 +17,7 @@ from memwatch.errors import MemwatchError
 
 @click.command("diagnose")
 @click.argument("log", type=PATH)
-@click.option("--limit", type=SIZE, help="The memory limit to forecast.  [default: this machine's]")
+@outputs.limit_option
 @click.option("--tolerance", type=SIZE, default=0, help="Accept this much a sample or allocation.")
 @click.option("--column", metavar="NAME", help="The CSV column that holds the memory.")
 @click.option("--unit", type=UNIT, help="That column's unit, such as MiB, where it states none.")

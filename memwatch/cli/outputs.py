@@ -1,4 +1,4 @@
-"""The files that `run`, `merge` and `compare` write when asked, and what they print."""
+"""The files that the commands write when asked, and what they print."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from memwatch.cli.parameters import PATH, SHARE
+from memwatch.cli.parameters import PATH, SHARE, SIZE
 from memwatch.errors import MemwatchError
 from memwatch.files import check_writable
 from memwatch.reports.formats import RUN_FILE
@@ -27,6 +27,12 @@ save_baseline_option = click.option(
 margin_option = click.option(
     "--margin", type=SHARE, help="How far a bounded size or a peak may rise.  [default: 25%]"
 )
+limit_option = click.option(
+    "--limit", type=SIZE, help="The memory limit to forecast.  [default: the cgroup's or machine's]"
+)
+record_option = click.option(
+    "--record", type=PATH, metavar="FILE", help="Stream to a recording that survives a kill."
+)
 verbose_option = click.option(
     "-v", "--verbose", is_flag=True, help="Show every scenario's details, epochs and output."
 )
@@ -41,6 +47,8 @@ class Outputs:
     save_baseline: Path | None = None
     verbose: bool = False
     inputs: tuple[Path | None, ...] = ()
+    stderr: bool = False
+    """Whether standard output is a job's."""
 
     def __post_init__(self) -> None:
         runs = [path for path in (self.json_file, self.report and self.report / RUN_FILE) if path]
@@ -70,7 +78,10 @@ class Outputs:
 
                 write_report(run, self.report)
         finally:
-            if not quiet:
+            if self.stderr:
+                console = terminal.make_console(stderr=True)
+                terminal.print_job(run.results[0], console, verbose=self.verbose)
+            elif not quiet:
                 terminal.print_run(run, terminal.make_console(), verbose=self.verbose)
         if self.save_baseline and not quiet:
             outcome = f"was left as it was: {unfit}" if unfit else "saved"

@@ -65,13 +65,17 @@ def merge_command(
     type=click.Choice(list(FORMATS)),
     help="Print this format in place of the terminal's.",
 )
+@outputs.json_option
 @outputs.report_option
 @outputs.verbose_option
-def report_command(file: Path, format_name: str | None, report: Path | None, verbose: bool) -> int:
-    """Show a saved run. Exits with 0 whatever its verdicts."""
-    from memwatch.result.storage import load_run
+def report_command(
+    file: Path, format_name: str | None, json_file: Path | None, report: Path | None, verbose: bool
+) -> int:
+    """Show a saved run or a recording. Exits with 0 whatever its verdicts."""
+    from memwatch.recording.opening import open_run
 
-    delivery, run = Outputs(report=report, verbose=verbose), load_run(file)
+    delivery = Outputs(json_file, report, verbose=verbose, inputs=(json_file and file,))
+    run = open_run(file)
     delivery.deliver(run, quiet=bool(format_name))
     if format_name:
         sys.stdout.buffer.write(FORMATS[format_name].render(run))

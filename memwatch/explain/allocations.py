@@ -28,6 +28,10 @@ class Advance(Protocol):
         """Call the step that many times, or until the time is up. Returns how many ran."""
 
 
+class LoopEnded(Exception):
+    """Raised by `Advance` where the loop is a job's own, and has no more iterations."""
+
+
 def most_iterations(bytes_per_iteration: float) -> int:
     """The longest round that will not use much memory."""
     return max(2, min(20_000, int(_MOST_ROUND_BYTES / max(1.0, bytes_per_iteration))))

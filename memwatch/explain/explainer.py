@@ -11,7 +11,8 @@ from memwatch.explain.allocations import Allocation, most_iterations
 from memwatch.explain.leaks import Cause, Held
 from memwatch.explain.line_deltas import line_that_gains
 from memwatch.explain.native_tracing import NativeTracingUnavailable, native_growth
-from memwatch.explain.python_pass import Scene, search_libraries, trace_python
+from memwatch.explain.python_pass import search_libraries, trace_python
+from memwatch.explain.scene import Scene
 from memwatch.explain.user_code import Line, site_at
 from memwatch.result import HEAP_SIGNALS, SIGNALS, Diagnosis, Grower, Leak, Result, SignalName, Site
 
@@ -32,12 +33,11 @@ class Explainer:
         """`counters` read each signal quickly; for the heap, its native part alone."""
         self._scene, self._counters = scene, counters
         self._rates = {growth.signal: growth.per_iteration for growth in result.growth}
-        self._capped = {cap.path for cap in result.caps}
+        self.allow_for_caps(result)
         self._onset = _onset(result)
         self._heap_signal: SignalName = result.signal if result.signal in HEAP_SIGNALS else "heap"
         # All that grows is traced, capped containers too; the verdict's rate leaves those out.
         self._gross = self._rates.get(self._heap_signal, 0.0)
-        self._measured = result.bytes_per_iteration
         self._other_signals = [s for s in self._rates if s not in HEAP_SIGNALS]
         if "threads" in self._other_signals and "mapped" in self._other_signals:
             self._other_signals.remove("mapped")  # their stacks
@@ -49,9 +49,14 @@ class Explainer:
         self._unheld, self._unheld_grows = _NO_OWN_HOLDER, list[Grower]()
         self._missing: list[str] = []
 
+    def allow_for_caps(self, result: Result) -> None:
+        self._capped = {cap.path for cap in result.caps}
+        self._measured = result.bytes_per_iteration
+
     def look_at_python(self) -> Diagnosis:
         """Resources, Python's allocations and their holders."""
-        self._scene.advance(max(2, self._onset), 10.0)
+        if not self._scene.stride:
+            self._scene.advance(max(2, self._onset), 10.0)
         for signal in sorted(self._other_signals, key=lambda signal: signal != self._signal):
             leak = self._other_leak(signal)
             # Mappings with no line of their own come with some larger leak, as compiled code does.
@@ -66,7 +71,7 @@ class Explainer:
             self._link_by_rate([held for held in self._held if not (held.lines or held.entry)])
             if any(self._is_open(cause) for cause in self._causes()):
                 self._search_libraries(findings.iterations)
-        return self._diagnosis()
+        return self.so_far()
 
     def look_at_native(self) -> Diagnosis:
         """Whatever Python's allocations left unexplained."""
@@ -82,14 +87,14 @@ class Explainer:
             except NativeTracingUnavailable as reason:
                 self._missing.append(f"native allocations were not traced: {reason}")
         self._place_the_rest()
-        diagnosis = self._diagnosis()
+        diagnosis = self.so_far()
         searched = not self._missing and self._unheld != _UNFINISHED
         # With most of the growth unexplained, a cause found on another day would look new.
         explained = bool(diagnosis.leaks) and (diagnosis.explained_share or 1) > 0.5
         return amend(diagnosis, complete=searched and explained)
 
     def _trace_native(self, python: list[Allocation], *, with_frames: bool) -> None:
-        native = native_growth(self._scene.advance, self._gross, with_frames=with_frames)
+        native = native_growth(self._scene, self._gross, with_frames=with_frames)
         # Python's larger blocks come from malloc, so memray has counted them too.
         self._allocations = [entry for entry in python if entry.small_object] + native
         if self._heap_signal != "device":
@@ -158,6 +163,8 @@ class Explainer:
         return line_that_gains(rate, self._counters[signal], scene.advance, scene.code, most)
 
     def _most(self, signal: SignalName) -> int:
+        if self._scene.stride:
+            return self._scene.stride
         rate = self._rates[signal]
         return most_iterations(rate) if SIGNALS[signal].is_memory else max(1, round(20 / rate))
 
@@ -183,7 +190,7 @@ class Explainer:
         traced = sum(cause.rate for cause in self._causes())
         return 1 - traced / self._gross if self._gross else 0.0
 
-    def _diagnosis(self) -> Diagnosis:
+    def so_far(self) -> Diagnosis:
         causes = self._reported()
         traced = sum(cause.rate for cause in causes)
         on_heap = self._measured if self._signal in HEAP_SIGNALS else self._gross

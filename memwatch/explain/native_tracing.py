@@ -1,33 +1,27 @@
 """Native allocations, from memray."""
 
-import itertools
-import re
+import pickle
+import subprocess
+import sys
 import tempfile
-from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from memwatch.explain.allocations import Advance, Allocation, most_iterations, with_overhead
-from memwatch.explain.user_code import Line
+from memwatch.explain import native_reading
+from memwatch.explain.allocations import Allocation, most_iterations
+from memwatch.explain.native_reading import Totals
+from memwatch.explain.scene import Scene
 from memwatch.probes.python_heap import settle
 
 _FEWEST_ITERATIONS = 8
 _ROUND_SECONDS = 0.4
-_INTERPRETER = re.compile(r"_?Py[A-Z_]|(cfunction|method|slot|type)_\w*call")
-_NOT_WORTH_NAMING = re.compile(
-    r"std::|__gnu_cxx::|absl::|operator new|pybind11::|<|$"
-    r"|TFE_|tsl::port::|tensorflow::(CustomDeviceOp|Eager\w*(::\w*)?Execute|DoEager|ExecuteNode)"
-)
-
-_Key = tuple[tuple[Line, ...], tuple[str, ...], tuple[str, ...]]
-_Totals = tuple[Counter[_Key], Counter[_Key]]
 
 
 class NativeTracingUnavailable(Exception):
     """The message says why."""
 
 
-def native_growth(advance: Advance, rate: float, *, with_frames: bool) -> list[Allocation]:
+def native_growth(scene: Scene, rate: float, *, with_frames: bool) -> list[Allocation]:
     """What a round of 2n iterations leaves behind, beyond what a round of n does.
 
     Caches, buffers and the last iteration's temporaries are the same in both, and cancel.
@@ -40,7 +34,7 @@ def native_growth(advance: Advance, rate: float, *, with_frames: bool) -> list[A
     with tempfile.TemporaryDirectory(prefix="memwatch-") as folder:
         short, long, unused = (Path(folder, name) for name in ("short", "long", "unused"))
 
-        def capture(file: Path, iterations: int, seconds: float, fewest: int = 0) -> int:
+        def capture(file: Path, run: Callable[[], int]) -> int:
             try:
                 tracker = memray.Tracker(
                     file,
@@ -50,29 +44,30 @@ def native_growth(advance: Advance, rate: float, *, with_frames: bool) -> list[A
             except (RuntimeError, OSError) as error:
                 raise NativeTracingUnavailable(f"memray could not start: {error}") from None
             try:
-                done = advance(iterations, seconds)
-                done += advance(max(0, min(fewest, iterations) - done), 10 * seconds)
+                done = run()
                 settle()
             finally:
                 tracker.__exit__(None, None, None)
             return done
 
         # Under a profile hook, Python builds a line table for each function that runs.
-        capture(unused, 2, _ROUND_SECONDS)
-        n = capture(short, most_iterations(3 * rate), _ROUND_SECONDS, _FEWEST_ITERATIONS)
-        capture(long, 2 * n, float("inf"))
+        capture(unused, lambda: scene.advance(1 if scene.stride else 2, _ROUND_SECONDS))
+        most = most_iterations(3 * rate)
+        n = capture(short, lambda: scene.round(most, _ROUND_SECONDS, min(most, _FEWEST_ITERATIONS)))
+        capture(long, lambda: scene.advance(2 * n, float("inf")))
 
-        def growth(named: bool) -> list[Allocation]:
-            before, after = (_left_behind(memray, file, named) for file in (short, long))
-            return _difference(before, after, n, rate)
-
-        found = growth(False)
-        if with_frames and sum(entry.bytes_per_iteration for entry in found) > rate / 10:
-            return growth(True)
+        with scene.meanwhile():
+            before, after = (
+                native_reading.left_behind(f, with_frames=False) for f in (short, long)
+            )
+            found = _difference(before, after, n, rate)
+            if with_frames and sum(entry.bytes_per_iteration for entry in found) > rate / 10:
+                before, after = _named([short, long])
+                found = _difference(before, after, n, rate)
     return found
 
 
-def _difference(short: _Totals, long: _Totals, n: int, rate: float) -> list[Allocation]:
+def _difference(short: Totals, long: Totals, n: int, rate: float) -> list[Allocation]:
     (sizes, blocks), (more_sizes, more_blocks) = short, long
     repeated: list[Allocation] = []
     resized: list[Allocation] = []
@@ -89,35 +84,10 @@ def _difference(short: _Totals, long: _Totals, n: int, rate: float) -> list[Allo
     return repeated if explained else repeated + resized
 
 
-def _left_behind(memray: Any, file: Path, with_frames: bool) -> _Totals:
-    sizes: Counter[_Key] = Counter()
-    blocks: Counter[_Key] = Counter()
-    with memray.FileReader(file) as reader:
-        for record in reader.get_leaked_allocation_records(merge_threads=True):
-            # pymalloc's arenas would be blamed on whoever happened to open one.
-            if record.allocator == memray.AllocatorType.MMAP or not record.n_allocations:
-                continue
-            frames = record.stack_trace()
-            key = (
-                tuple((path, line) for _, path, line in frames),
-                tuple(function for function, _, _ in frames),
-                _native_names(record.native_stack_trace()) if with_frames else (),
-            )
-            count = record.n_allocations
-            sizes[key] += count * with_overhead(record.size / count)
-            blocks[key] += count
-    return sizes, blocks
-
-
-def _native_names(frames: list[tuple[str, str, int]]) -> tuple[str, ...]:
-    names = (_bare(function) for function, _, _ in frames)
-    below_python = itertools.takewhile(lambda name: not _INTERPRETER.match(name), names)
-    worth_naming = (name for name in below_python if not _NOT_WORTH_NAMING.match(name))
-    return tuple(name for name, _ in itertools.groupby(worth_naming))
-
-
-def _bare(signature: str) -> str:
-    """A C++ function's name, without its return type, template arguments or parameters."""
-    name = signature.replace("(anonymous namespace)::", "").replace("operator()", "call")
-    name = re.split(r"[(<]", name, maxsplit=1)[0]
-    return name if name.startswith("operator") else name.rpartition(" ")[2]
+def _named(files: list[Path]) -> list[Totals]:
+    """In a process of its own: TensorFlow's symbols take hundreds of megabytes, for good."""
+    command = [sys.executable, "-P", "-m", native_reading.__name__, *map(str, files)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise NativeTracingUnavailable(f"naming the C++ frames ended with {done.returncode}")
+    return list(pickle.loads(done.stdout))

@@ -1,18 +1,18 @@
 """The first look at a leak: Python's allocations, and the user's objects that keep them."""
 
+import contextlib
 import gc
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from memwatch.explain import catalogue, containers, python_tracing
-from memwatch.explain.allocations import Advance, Allocation, most_iterations
-from memwatch.explain.framework import Framework
-from memwatch.explain.heap_tree import HeapTree
+from memwatch.explain.allocations import Allocation, LoopEnded, most_iterations
 from memwatch.explain.holders import Growing, HolderSearch, describe
 from memwatch.explain.leaks import Held
 from memwatch.explain.paths import follow
-from memwatch.explain.user_code import Line, UserCode, loaded_modules, namespace
+from memwatch.explain.scene import Scene
+from memwatch.explain.user_code import Line
 from memwatch.probes.python_heap import settle
 from memwatch.result import Grower
 
@@ -22,28 +22,8 @@ _FIRST_ROUND_ITERATIONS = 600
 _PATIENT_SECONDS = 3.0
 _LONGEST_SECONDS = 12.0
 _FEWEST_ITERATIONS = 6
-_WALK_SECONDS = 5.0
-_WHOLE_WALK_SECONDS = 15.0
+_STRIDES = 3
 _UNDERSHOOT, _OVERSHOOT = 0.25, 1.4
-
-
-@dataclass(frozen=True)
-class Scene:
-    """The step that is being explained, and the means to run and read it."""
-
-    step: object
-    advance: Advance
-    code: UserCode
-    framework: Framework
-
-    def roots(self) -> list[tuple[str, object]]:
-        """Wherever a holder's path may start."""
-        modules = [(name, namespace(module)) for name, module in loaded_modules().items()]
-        return [*modules, ("step", self.step), *self.code.running_frames()]
-
-    def walk(self, *, libraries: bool = False) -> HeapTree:
-        seconds = _WHOLE_WALK_SECONDS if libraries else _WALK_SECONDS
-        return HeapTree(self.step, self.code, self.framework, seconds, libraries=libraries)
 
 
 @dataclass(frozen=True)
@@ -60,8 +40,7 @@ def trace_python(scene: Scene, rate: float) -> PythonFindings:
     most = most_iterations(2 * rate)
     # Holders first: under tracemalloc, a walk takes fifty times as long.
     before = scene.walk().census()
-    iterations = scene.advance(min(most, _HOLDER_ITERATIONS), _ROUND_SECONDS)
-    iterations += scene.advance(max(0, _FEWEST_ITERATIONS - iterations), float("inf"))
+    iterations = scene.round(min(most, _HOLDER_ITERATIONS), _ROUND_SECONDS, _FEWEST_ITERATIONS)
     tree = scene.walk()
     candidates, walked_all = (
         HolderSearch(tree, before, iterations, scene.framework).find(),
@@ -73,7 +52,11 @@ def trace_python(scene: Scene, rate: float) -> PythonFindings:
     held = []
     tensor_bytes: dict[Line, float] = defaultdict(float)
     with python_tracing.tracing():
-        allocations = _trace_in_rounds(scene, rate, sum(c.tensor_bytes for c in candidates), most)
+        if scene.stride:
+            allocations = _trace_strides(scene, candidates)
+        else:
+            in_tensors = sum(candidate.tensor_bytes for candidate in candidates)
+            allocations = _trace_in_rounds(scene, rate, in_tensors, most)
         steady_lines = {scene.code.charge(allocation.stack) for allocation in allocations}
         for growing in candidates:
             # By its path, since the name may be bound to another object by now.
@@ -86,6 +69,24 @@ def trace_python(scene: Scene, rate: float) -> PythonFindings:
                 for line in found.lines & tensors.keys():
                     tensor_bytes[line] += growing.tensor_bytes * tensors[line] / tensors.total()
     return PythonFindings(allocations, held, dict(tensor_bytes), walked_all, iterations)
+
+
+def _trace_strides(scene: Scene, candidates: list[Growing]) -> list[Allocation]:
+    """In a job, which may end at any moment. Its caches are warm, so one round will do."""
+    snapshots = []
+    with contextlib.suppress(LoopEnded):
+        # Not before the first stride: what is replaced each iteration would seem to have grown.
+        done = 0
+        for _ in range(_STRIDES):
+            done += scene.advance(scene.stride, float("inf"))
+            snapshots.append(python_tracing.snapshot(done))
+    if len(snapshots) > 1 or not candidates:
+        return python_tracing.steady_growth(snapshots) if snapshots else []
+    largest = candidates[0]
+    lines, rate = _traced_back(largest, largest.value, scene)[0].lines, largest.bytes_per_iteration
+    return [Allocation(rate / len(lines), 0, (line,)) for line in lines] or [
+        Allocation(rate, 0, ())
+    ]
 
 
 def _trace_in_rounds(scene: Scene, rate: float, in_tensors: float, most: int) -> list[Allocation]:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import itertools
+import os
 import sys
 import tracemalloc
 import types
@@ -24,7 +25,11 @@ _OLD_LEVELS = 3  # a queue, its attributes, its deque
 _MANAGED_DICT = 1 << 4  # Py_TPFLAGS_MANAGED_DICT
 _INSTANCE_HEADER = 4 * ctypes.sizeof(ctypes.c_void_p)  # two for the collector, two for its dict
 
+_RAW_DOMAIN = 0
+
 _Key = tuple[tuple[Line, ...], bool]
+
+_started_by_us = False
 
 
 class Snapshot(NamedTuple):
@@ -38,11 +43,28 @@ def tracing() -> Iterator[None]:
     if tracemalloc.is_tracing():
         yield  # the user's own, at the depth that they chose
         return
+    global _started_by_us
+    raw_allocator = (ctypes.c_void_p * 5)()  # PyMemAllocatorEx
+    ctypes.pythonapi.PyMem_GetAllocator(_RAW_DOMAIN, raw_allocator)
     tracemalloc.start(_DEPTH)
+    # Threads enter that hook without the GIL, and crash if tracing stops while they wait for it.
+    ctypes.pythonapi.PyMem_SetAllocator(_RAW_DOMAIN, raw_allocator)
+    _started_by_us = True
     try:
         yield
     finally:
+        _stop()
+
+
+def _stop() -> None:
+    global _started_by_us
+    if _started_by_us:
+        _started_by_us = False
         tracemalloc.stop()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stop)  # or a job's new workers would be traced for ever
 
 
 def snapshot(iteration: int) -> Snapshot:
@@ -75,7 +97,9 @@ def steady_growth(snapshots: list[Snapshot]) -> list[Allocation]:
         stack, small = key
         blocks = last.blocks[key] - first.blocks[key]
         # A large block grows by being resized now and then; small objects have to keep coming.
-        if min(steps) >= 0 and sum(step > 0 for step in steps) >= (len(steps) if small else 2):
+        if min(steps) >= 0 and sum(step > 0 for step in steps) >= (
+            len(steps) if small else min(2, len(steps))
+        ):
             found.append(
                 Allocation(gain / iterations, blocks / iterations, stack, small_object=small)
             )

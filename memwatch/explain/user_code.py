@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import importlib.machinery
 import linecache
 import os
 import site
@@ -17,6 +18,8 @@ Line = tuple[str, int]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _SCENARIOS = f"{_PACKAGE}scenarios{os.sep}"
+# These stand between the user's call and what it calls.
+_WRAPPERS = (f"{_PACKAGE}adapter{os.sep}hooks.py", f"{_PACKAGE}timeline{os.sep}spans.py")
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
 
@@ -66,7 +69,7 @@ class UserCode:
         nearest = None
         tracing = False
         for line in stack:
-            if is_ours(line[0]):
+            if is_ours(line[0]) and line[0] not in _WRAPPERS:
                 break
             tracing = tracing or self._framework.is_tracing_file(line[0])
             # A traced body runs only because of the call outside it, which is what to fix.
@@ -86,9 +89,12 @@ class UserCode:
 
     def _installed_home(self, step: object) -> list[str]:
         package = str(getattr(step, "__module__", "")).partition(".")[0]
-        if package in sys.stdlib_module_names or package not in sys.modules:
+        if package in sys.stdlib_module_names or not package.isidentifier():
             return []
-        file = _file_of(sys.modules[package])
+        if package in sys.modules:
+            file = _file_of(sys.modules[package])
+        else:  # one that is about to be run with -m
+            file = getattr(importlib.machinery.PathFinder.find_spec(package), "origin", None)
         if not file or is_ours(file) or self._framework.owns_file(file):
             return []
         return [file.removesuffix("__init__.py")]
@@ -111,7 +117,7 @@ def namespace(module: ModuleType) -> dict[str, object]:
 def site_at(line: Line, bytes_per_iteration: float) -> Site:
     file, number = line
     return Site(
-        file=_shown(file),
+        file=shown_path(file),
         line=number,
         bytes_per_iteration=bytes_per_iteration,
         function=_function_at(file, number),
@@ -124,7 +130,7 @@ def _file_of(module: ModuleType) -> str | None:
     return file if isinstance(file, str) else None
 
 
-def _shown(file: str) -> str:
+def shown_path(file: str) -> str:
     """Relative to the current folder where it lies below it."""
     return file.removeprefix(os.path.join(os.getcwd(), ""))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from memwatch.judge.trend import Trend, find_trend
-from memwatch.result import FEWEST_EPOCHS, Instrument, Sample, SignalName
+from memwatch.result import FEWEST_EPOCHS, SIGNALS, Instrument, Sample, SignalName
 
 Trends = dict[SignalName, Trend]
 
@@ -15,9 +15,6 @@ _RESOLUTIONS: dict[SignalName, float] = {
     "mapped": 32 << 10,
     "child_memory": 1 << 20,
     "device": 4 << 10,
-    "descriptors": 2,
-    "threads": 2,
-    "children": 2,
     "allocations": 4,
 }
 # A young leak fills the heap's holes, and a block takes all of a hole that is a little too large.
@@ -47,7 +44,8 @@ def find_trends(samples: Sequence[Sample], instrument: Instrument) -> Trends:
 
 def _resolution(signal: SignalName, samples: Sequence[Sample], instrument: Instrument) -> float:
     last, middle = samples[-1], samples[len(samples) // 2]
-    resolution = _RESOLUTIONS.get(signal, instrument.resolution)
+    usual = instrument.resolution if SIGNALS[signal].is_memory else instrument.count_resolution
+    resolution = _RESOLUTIONS.get(signal, usual)
     busy = (last.background_seconds or 0) - (middle.background_seconds or 0) > _BUSY_SECONDS
     if signal == "heap" and busy:
         # Threads that the step itself leaves behind are idle, and are judged on their own.

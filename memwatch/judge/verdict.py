@@ -20,6 +20,8 @@ from memwatch.result import (
 )
 from memwatch.units import counted, format_number, format_size
 
+SLOWING = "the growth is slowing, so it may yet stop"
+
 _BOUNDED_FROM = 256 << 10
 _FRAGMENTATION_FROM = 32 << 20
 _LEAST_CAP_SHARE = 0.02
@@ -54,7 +56,7 @@ def judge(
     result = replace(
         result,
         growth=[_growth(signal, trend) for signal, trend in trends.items() if _grows(trend)],
-        notes=_blind_spots(trends, instrument, samples),
+        notes=_blind_spots(trends, instrument, result),
     )
     if leaking := leaking_signals(trends, tolerance):
         return _leak_or_capped(result, trends, leaking, caps)
@@ -135,14 +137,18 @@ def _leak_or_capped(
             return _capped(result, max(slack, trend.limit))
         result = _less(result, filling)
         names = " and ".join(cap.path for cap in caps)
-        notes.append(f"{format_size(filling)} an iteration more goes to {names}, which has a cap")
+        notes.append(
+            f"{format_size(filling)} {result.per_unit} more goes to {names}, which has a cap"
+        )
     if signal == "python_heap":
         result = replace(result, detection_limit=trends["heap"].limit)
     if signal == "python_heap" and trends["heap"].rate.low > 1.5 * trend.rate.high:
         whole = format_size(trends["heap"].rate.value)
-        notes.append(f"the whole heap rose by {whole} an iteration, too briefly to call it steady")
+        notes.append(
+            f"the whole heap rose by {whole} {result.per_unit}, too briefly to call it steady"
+        )
     if trend.doubtful:
-        notes.append(f"the growth is slowing, so it may yet stop: {_more_time(result)}")
+        notes.append(f"{SLOWING}: {_more_time(result)}")
     if SIGNALS[signal].is_memory:
         low, high = result.interval
         rate = f"{format_size(result.bytes_per_iteration)} {result.per_unit}"
@@ -188,7 +194,7 @@ def _inconclusive(result: Result, signal: SignalName, trend: Trend) -> Result:
 
 def _more_time(result: Result) -> str:
     """A run of four times the length, and of at least 100 iterations."""
-    if not result.is_measured:
+    if result.unit != "iteration":
         return "record for longer"
     seconds = result.samples[-1].seconds if result.samples else 0
     wanted = seconds * max(4, 100 / max(1, result.iterations))
@@ -255,7 +261,7 @@ def _fragmentation(result: Result, rss_gain: int, flat: str) -> Result:
     return replace(result, verdict="fragmentation", summary=summary, notes=[*result.notes, advice])
 
 
-def _blind_spots(trends: Trends, instrument: Instrument, samples: Sequence[Sample]) -> list[str]:
+def _blind_spots(trends: Trends, instrument: Instrument, result: Result) -> list[str]:
     notes: list[str] = []
     if "heap" not in trends:
         return notes
@@ -266,7 +272,11 @@ def _blind_spots(trends: Trends, instrument: Instrument, samples: Sequence[Sampl
         )
     elif "mapped" not in trends:
         notes.append("anonymous mappings could not be read")
-    if samples[-1].children and "child_memory" in trends and not _grows(trends["child_memory"]):
+    if (
+        result.samples[-1].children
+        and "child_memory" in trends
+        and not _grows(trends["child_memory"])
+    ):
         limit = format_size(trends["child_memory"].limit)
-        notes.append(f"in child processes, growth below {limit} an iteration would not show")
+        notes.append(f"in child processes, growth below {limit} {result.per_unit} would not show")
     return notes

@@ -6,6 +6,7 @@ import statistics
 import numpy as np
 from msgspec.structs import replace
 
+from memwatch.judge.exit import length_before_exit
 from memwatch.judge.verdict import judge
 from memwatch.logs.envelope import Envelope
 from memwatch.logs.ledger import Ledger
@@ -53,7 +54,8 @@ def judge_ledger(name: str, ledger: Ledger, findings: LogFindings, tolerance: fl
 
 
 def judge_curve(name: str, curve: Envelope, findings: LogFindings, tolerance: float) -> Result:
-    points = _without_exit(curve.points())
+    points = curve.points()
+    del points[length_before_exit([size for _, size in points]) :]
     lives = _split_at_restarts(points)
     result = _judged(name, points, curve.spacing, tolerance)
     if result.verdict != "leak" and 1 < len(lives) <= _MOST_RESTARTS:
@@ -87,15 +89,6 @@ def _judged(name: str, points: _Points, spacing: float, tolerance: float) -> Res
     level = statistics.median(size for _, size in points) if points else 0
     instrument = Instrument("log", max(_RSS_RESOLUTION, int(_RSS_SHARE * level)), signals=("rss",))
     return judge(name, samples, instrument, tolerance=tolerance, unit="sample")
-
-
-def _without_exit(points: _Points) -> _Points:
-    """A process frees its memory as it exits, which would level the floor of any leak."""
-    closing = points[-max(2, len(points) // 20) - 1 :]
-    peak = max(closing, key=lambda point: point[1], default=None)
-    if peak is None or points[-1][1] > 0.9 * peak[1]:
-        return points
-    return points[: points.index(peak) + 1]
 
 
 def _split_at_restarts(points: _Points) -> list[_Points]:

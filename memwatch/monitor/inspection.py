@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 
-from memwatch.adapter import runtime
 from memwatch.adapter.objects import TensorFlowObjects
 from memwatch.errors import MemwatchError
 from memwatch.explain import containers
 from memwatch.explain.caps import CapWatch
 from memwatch.explain.explainer import Explainer
 from memwatch.explain.paths import follow
-from memwatch.explain.python_pass import Scene
+from memwatch.explain.scene import Scene
 from memwatch.explain.user_code import UserCode
-from memwatch.monitor.subject import LocalSubject
+from memwatch.monitor.subject import LocalSubject, quick_counters
 from memwatch.result import Cap, Result
 
 
@@ -29,9 +28,7 @@ class Inspection:
         return self._caps.filling(self._subject.iterations, weigh)
 
     def explainer(self, result: Result) -> Explainer:
-        counters = self._subject.sampler.counters()
-        counters["device"] = lambda: runtime.device_bytes() or 0
-        return Explainer(self._scene, result, counters)
+        return Explainer(self._scene, result, quick_counters(self._subject.sampler))
 
     def emptier(self, holder: str) -> Callable[[], object]:
         """A function that empties the container at a path that the explainer gave."""

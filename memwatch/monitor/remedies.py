@@ -1,12 +1,11 @@
 """The remedies that can be tried, and the evidence that each one fits."""
 
-import contextlib
 import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from memwatch.adapter import runtime
-from memwatch.probes.allocators import c_library
+from memwatch.probes.allocators import return_freed_memory
 from memwatch.result import Leak, Result
 
 EMPTY_HOLDER = "empty_holder"
@@ -47,11 +46,6 @@ def _fragmented(result: Result) -> bool:
     return result.verdict == "fragmentation"
 
 
-def _trim() -> None:
-    with contextlib.suppress(AttributeError):  # only glibc has it
-        c_library().malloc_trim(0)
-
-
 def _setting(name: str, value: str, fits: Callable[[Result], bool]) -> Treatment:
     return Treatment(f"{name}={value}", fits, variables={name: value})
 
@@ -66,7 +60,7 @@ REMEDIES = {
     ),
     "collect": Treatment("gc.collect() each epoch", _may_be_garbage, gc.collect),
     "onednn_off": _setting("TF_ENABLE_ONEDNN_OPTS", "0", _in_onednn),
-    "malloc_trim": Treatment("malloc_trim(0) each epoch", _fragmented, _trim),
+    "malloc_trim": Treatment("malloc_trim(0) each epoch", _fragmented, return_freed_memory),
     "mmap_threshold": _setting("MALLOC_MMAP_THRESHOLD_", "1048576", _fragmented),
     "arena_max": _setting("MALLOC_ARENA_MAX", "2", _fragmented),
 }

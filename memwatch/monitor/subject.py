@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from memwatch.adapter import runtime
 from memwatch.probes.sampler import Sampler
-from memwatch.result import Instrument, Sample
+from memwatch.result import Instrument, Sample, SignalName
 from memwatch.suite.scenario import Step
 
 
@@ -68,15 +68,13 @@ class LocalSubject:
     def sample(self) -> Sample:
         if self.between_epochs and self.iterations:
             self.between_epochs()
-        sample = self.sampler.sample(self.iterations, round(self._seconds, 6))
+        sample = take_sample(self.sampler, self.iterations, round(self._seconds, 6))
         previous, self._rss = self._rss, sample.rss
         return replace(
             sample,
             heap=sample.heap - self._own_heap,
             python_heap=(sample.python_heap or 0) - self._own_python_heap,
             rss_delta=0 if previous is None else sample.rss - previous,
-            device=runtime.device_bytes(),
-            functions=runtime.registered_functions(),
         )
 
     def live_bytes(self) -> int:
@@ -90,6 +88,19 @@ class LocalSubject:
         heap_after, python_heap_after = self.sampler.live_bytes()
         self._own_heap += heap_after - heap
         self._own_python_heap += python_heap_after - python_heap
+
+
+def take_sample(sampler: Sampler, iteration: int, seconds: float) -> Sample:
+    """The process's signals, and TensorFlow's."""
+    return replace(
+        sampler.sample(iteration, seconds),
+        device=runtime.device_bytes(),
+        functions=runtime.registered_functions(),
+    )
+
+
+def quick_counters(sampler: Sampler) -> dict[SignalName, Callable[[], float]]:
+    return sampler.counters() | {"device": lambda: runtime.device_bytes() or 0}
 
 
 @contextlib.contextmanager

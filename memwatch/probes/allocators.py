@@ -1,5 +1,6 @@
 """Live bytes on the native heap, from the allocator's own count."""
 
+import contextlib
 import ctypes
 import sys
 from collections.abc import Callable
@@ -23,6 +24,10 @@ class Allocator(Protocol):
 
     def read(self) -> HeapReading: ...
 
+    def rough(self) -> int:
+        """Live bytes, without the care that makes two readings agree to the byte."""
+        return self.read().live
+
 
 def c_library() -> ctypes.CDLL:
     """The process's global symbols, with prototypes that users' own handles do not share."""
@@ -32,6 +37,11 @@ def c_library() -> ctypes.CDLL:
     library.free.restype = None
     library.free.argtypes = [ctypes.c_void_p]
     return library
+
+
+def return_freed_memory() -> None:
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # only glibc can
+        c_library().malloc_trim(0)
 
 
 class _Mallinfo2(ctypes.Structure):
@@ -44,7 +54,7 @@ class _Mallinfo2(ctypes.Structure):
     )
 
 
-class Glibc:
+class Glibc(Allocator):
     instrument = Instrument("glibc", 4 << 10, resolution_per_thread=8 << 10)
 
     _CACHED_SIZES = range(24, 1033, 16)
@@ -60,6 +70,10 @@ class Glibc:
         info = self._mallinfo2()
         return HeapReading(info.uordblks + info.hblkhd, info.arena + info.hblkhd, info.hblkhd)
 
+    def rough(self) -> int:
+        info = self._mallinfo2()
+        return int(info.uordblks + info.hblkhd)
+
     def _fill_thread_cache(self) -> None:
         # glibc counts the freed blocks in a thread's cache as live. A cache that is
         # full at every reading is a constant; one that fills slowly looks like a leak.
@@ -69,7 +83,7 @@ class Glibc:
                 free(block)
 
 
-class Tcmalloc:
+class Tcmalloc(Allocator):
     instrument = Instrument("tcmalloc", 4 << 10, resolution_per_thread=2 << 10)
 
     def __init__(self, library: ctypes.CDLL) -> None:
@@ -87,7 +101,7 @@ class Tcmalloc:
         return value.value
 
 
-class Jemalloc:
+class Jemalloc(Allocator):
     # Other threads' caches count as live, are large, and cannot be flushed from here.
     instrument = Instrument("jemalloc", 16 << 10, resolution_per_thread=128 << 10)
 

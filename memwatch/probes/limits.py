@@ -9,22 +9,30 @@ import psutil
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
-# limit, usage, and the entry of memory.stat for cache that the kernel would give back
+# limit, usage, and the entries of memory.stat for cache that the kernel would give back
 _MEMORY_FILES = (
-    ("memory.max", "memory.current", "inactive_file"),
-    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ("memory.max", "memory.current", ("inactive_file", "active_file")),
+    (
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        ("total_inactive_file", "total_active_file"),
+    ),
 )
+
+
+def membership_of(pid: int | None) -> Path:
+    return Path(f"/proc/{pid}/cgroup") if pid else _MEMBERSHIP
 
 
 def available_memory(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -> int:
     room = [psutil.virtual_memory().available]
     for group in _groups("memory", root, membership):
-        for limit_file, usage_file, cache_entry in _MEMORY_FILES:
+        for limit_file, usage_file, cache_entries in _MEMORY_FILES:
             limit, usage = _words(group / limit_file), _words(group / usage_file)
             if limit and usage and limit[0].isdigit():
-                statistics = _words(group / "memory.stat")
-                cache = dict(zip(statistics[::2], statistics[1::2], strict=False)).get(cache_entry)
-                room.append(int(limit[0]) - int(usage[0]) + int(cache or 0))
+                statistics = _counts(group / "memory.stat")
+                cache = sum(statistics.get(entry, 0) for entry in cache_entries)
+                room.append(int(limit[0]) - int(usage[0]) + cache)
     return max(0, min(room))
 
 
@@ -33,6 +41,15 @@ def memory_limit(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -> i
     limits = (_words(group / files[0]) for group in groups for files in _MEMORY_FILES)
     stated = [int(limit[0]) for limit in limits if limit and limit[0].isdigit()]
     return min([psutil.virtual_memory().total, *stated])
+
+
+def out_of_memory_kills(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -> int:
+    """A count that rises whenever the kernel ends a process of our cgroup for want of memory."""
+    return sum(
+        _counts(group / file).get("oom_kill", 0)
+        for group in _groups("memory", root, membership)
+        for file in ("memory.events", "memory.oom_control")
+    )
 
 
 def available_cores(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -> int:
@@ -55,6 +72,12 @@ def _groups(controller: str, root: Path, membership: Path) -> Iterator[Path]:
             top = root / controller if controllers else root
             group = Path(name.lstrip("/"))
             yield from (top / level for level in (group, *group.parents))
+
+
+def _counts(path: Path) -> dict[str, int]:
+    words = _words(path)
+    pairs = zip(words[::2], words[1::2], strict=False)
+    return {name: int(count) for name, count in pairs if count.isdigit()}
 
 
 def _words(path: Path) -> list[str]:

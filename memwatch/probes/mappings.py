@@ -1,9 +1,11 @@
 """Writable mappings that no file on disk backs: memory that bypasses the heap."""
 
+import mmap
 import re
 import struct
 
 _GLIBC_THREAD_HEAP = 64 << 20
+_UNLIMITED_STACK = 2 << 20  # what glibc gives a thread then
 _HEAP_INFO = struct.Struct("PPNN")  # its arena, the heap before it, its size, its writable size
 # start-end, permissions, offset, device, inode, then nothing or the name of a memory file
 _ANONYMOUS = re.compile(
@@ -13,7 +15,7 @@ _ANONYMOUS = re.compile(
 )
 
 
-def anonymous_bytes(*, without_glibc_heaps: bool) -> int | None:
+def anonymous_bytes(*, without_glibc_heaps: bool, without_stacks: bool = False) -> int | None:
     """Their total size, touched or not; None where the system does not list them."""
     try:
         with open("/proc/self/maps", "rb", buffering=0) as maps:
@@ -26,6 +28,7 @@ def anonymous_bytes(*, without_glibc_heaps: bool) -> int | None:
         for start, end, access, name in _ANONYMOUS.findall(b"\n".join(lines))
     ]
     reserve_ends = {start: end for start, end, access, _ in regions if access == b"--"}
+    guard_ends = {end for start, end in reserve_ends.items() if end - start == mmap.PAGESIZE}
     total = 0
     for start, end, access, name in regions:
         if access != b"rw":
@@ -33,7 +36,16 @@ def anonymous_bytes(*, without_glibc_heaps: bool) -> int | None:
         is_heap = name == b"[heap]" or _is_thread_heap(start, reserve_ends.get(end, end))
         if not (without_glibc_heaps and is_heap):
             total += end - start
+        if without_stacks and start in guard_ends and not is_heap:
+            total -= min(end - start, _stack_bytes())  # a neighbour may have merged with it
     return total
+
+
+def _stack_bytes() -> int:
+    import resource
+
+    size = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    return size if size > 0 else _UNLIMITED_STACK
 
 
 def _is_thread_heap(start: int, end: int) -> bool:

@@ -2,9 +2,12 @@
 
 import contextlib
 import sys
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import psutil
+
+Value = TypeVar("Value")
 
 
 class ProcessReading(NamedTuple):
@@ -17,24 +20,43 @@ class ProcessReading(NamedTuple):
     child_memory: int
 
 
-def read_process() -> ProcessReading:
-    process = psutil.Process()  # made anew: one from before a fork reads the parent
+def read_process(pid: int | None = None, *, shared_once: bool = False) -> ProcessReading:
+    process = psutil.Process(pid)  # made anew: one from before a fork reads the parent
     children = process.children(recursive=True)
-    child_memory = 0
-    for child in children:
-        with contextlib.suppress(psutil.Error):
-            child_memory += private_bytes(child)
     rss, private = process.memory_info().rss, private_bytes(process)
     return ProcessReading(
         rss=rss,
         private=private,
         # Less the libraries' pages, of which a fork has touched far fewer than a new process.
-        peak=max(private, _peak_rss(process) - (rss - private)),
+        peak=private if pid else max(private, _peak_rss(process) - (rss - private)),
         descriptors=open_descriptors(process),
         threads=process.num_threads(),
         children=len(children),
-        child_memory=child_memory,
+        child_memory=(
+            added_by(children, process) if shared_once else sum(read_each(children, private_bytes))
+        ),
     )
+
+
+def added_by(children: list[psutil.Process], parent: psutil.Process) -> int:
+    """What children add to their parent's resident memory, with each shared page counted once."""
+    readings = read_each(children, psutil.Process.memory_full_info)
+    unique = int(sum(reading.uss for reading in readings))
+    if not readings or sys.platform != "linux":
+        return unique
+    # Pages that the children share only with each other are in no one's unique set.
+    own = parent.memory_full_info()
+    return max(unique, int(sum(reading.pss for reading in readings) + own.pss - own.rss))
+
+
+def read_each(
+    processes: list[psutil.Process], read: Callable[[psutil.Process], Value]
+) -> list[Value]:
+    values = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):  # it has ended
+            values.append(read(process))
+    return values
 
 
 def private_bytes(process: psutil.Process) -> int:

@@ -25,6 +25,10 @@ def settle() -> None:
         gc.collect()
 
 
+def estimated_live_bytes() -> int:
+    return sys.getallocatedblocks() * _TYPICAL_BLOCK_BYTES
+
+
 class PythonHeap:
     """Reads pymalloc's statistics, or estimates from the block count where they are missing."""
 
@@ -35,7 +39,7 @@ class PythonHeap:
     def read(self) -> PythonHeapReading:
         if self.exact and (reading := self._parse()):
             return reading
-        estimate = sys.getallocatedblocks() * _TYPICAL_BLOCK_BYTES
+        estimate = estimated_live_bytes()
         return PythonHeapReading(estimate, estimate)
 
     def _bind(self) -> bool:

@@ -7,8 +7,8 @@ import psutil
 
 from memwatch.probes.allocators import HeapReading, find_allocator
 from memwatch.probes.mappings import anonymous_bytes
-from memwatch.probes.process import open_descriptors, read_process
-from memwatch.probes.python_heap import PythonHeap, PythonHeapReading, settle
+from memwatch.probes.process import open_descriptors, private_bytes, read_process
+from memwatch.probes.python_heap import PythonHeap, PythonHeapReading, estimated_live_bytes, settle
 from memwatch.result import Instrument, Sample, SignalName
 
 # Private memory hides a leak until it has filled the heap's free space: 10 to 15 MB
@@ -17,7 +17,11 @@ _PSUTIL = Instrument("psutil", 16 << 20)
 
 
 class Sampler:
-    def __init__(self) -> None:
+    def __init__(self, *, whole_job: bool = False) -> None:
+        """A whole job's pools start threads and fork workers as they please, so there the
+        threads' stacks are left out, and pages that workers share are counted once.
+        """
+        self._whole_job = whole_job
         self._allocator = find_allocator()
         self._python_heap = PythonHeap()
         self.instrument = self._allocator.instrument if self._allocator else _PSUTIL
@@ -29,6 +33,12 @@ class Sampler:
         if not self._allocator:
             return read_process().private, python
         return self._allocator.read().live + python, python
+
+    def rough_live_bytes(self) -> int:
+        """In a tenth of a millisecond: garbage counts, and small objects are estimated."""
+        if not self._allocator:
+            return private_bytes(psutil.Process())
+        return self._allocator.rough() + estimated_live_bytes()
 
     def counters(self) -> dict[SignalName, Callable[[], float]]:
         """A quick reader for each signal that has one. The heap's leaves Python's objects out."""
@@ -49,7 +59,7 @@ class Sampler:
         python = self._python_heap.read()
         native = self._allocator.read() if self._allocator else None
         mapped = self._mapped(native, python) if native else None
-        process = read_process()
+        process = read_process(shared_once=self._whole_job)
         return Sample(
             iteration=iteration,
             seconds=seconds,
@@ -68,7 +78,9 @@ class Sampler:
 
     def _mapped(self, native: HeapReading, python: PythonHeapReading) -> int | None:
         """Anonymous mappings, less those that the two heaps already count."""
-        total = anonymous_bytes(without_glibc_heaps=self.instrument.allocator == "glibc")
+        total = anonymous_bytes(
+            without_glibc_heaps=self.instrument.allocator == "glibc", without_stacks=self._whole_job
+        )
         if total is None or not self._python_heap.exact:
             return None
         return total - native.in_plain_mappings - python.arenas

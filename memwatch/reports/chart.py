@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from memwatch.reports import wording
 from memwatch.reports.text import one_line
 from memwatch.result import SIGNALS, Result
-from memwatch.units import format_duration
+from memwatch.units import format_duration, plural
 
 # Mid tones on a clear ground, so that one drawing suits a light page and a dark one.
 _INK, _LIVE, _RSS, _FIT, _BASELINE = "#7d8590", "#2f81f7", "#a371f7", "#e5534b", "#3fa563"
@@ -83,7 +83,7 @@ def _draw(result: Result, panels: list[Axes]) -> None:
         bottom.plot(x, [value / scale for value in rss_gained], color=_RSS)
         bottom.set_ylabel(f"RSS, {unit}")
     span = f", over {format_duration(samples[-1].seconds)}" if result.signal == "rss" else ""
-    bottom.set_xlabel(f"{result.unit}s{span}")
+    bottom.set_xlabel(f"{plural(result.unit)}{span}")
     bottom.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     bottom.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
     for axes in panels:

@@ -14,13 +14,19 @@ from memwatch.units import counted
 
 
 def render_html(run: Run) -> str:
-    return _template().render(
+    return _template("page.html").render(
         run=run,
         results=wording.worst_first(run.results),
         wording=wording,
         chart=_chart_address,
         counted=counted,
     )
+
+
+def render_fragment(results: list[Result]) -> str:
+    """For a notebook: it brings no style sheet, which would reach the other cells."""
+    template = _template("fragment.html")
+    return template.render(results=results, wording=wording, chart=_chart_address)
 
 
 def _chart_address(result: Result) -> str:
@@ -30,7 +36,7 @@ def _chart_address(result: Result) -> str:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
@@ -38,5 +44,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    source = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
     return environment.from_string(source)

@@ -12,7 +12,7 @@ from rich.text import Text
 from memwatch.reports import wording
 from memwatch.reports.text import BARS, Row, one_line, printable, sparkline
 from memwatch.result import SIGNALS, Result, Run
-from memwatch.units import format_size
+from memwatch.units import format_size, plural
 
 _ASCII_BARS = str.maketrans(BARS, "_.-=+*%#")
 _FIGURES_WIDTH = 38
@@ -51,6 +51,14 @@ def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
         console.print("\nAgainst the baseline:")
         _print_rows(wording.comparison_rows(run.comparison), console)
     console.print(f"{wording.outcome(run)}: {wording.tally(run.results)}")
+
+
+def print_job(result: Result, console: Console, *, verbose: bool) -> None:
+    """After the job's own output, and as briefly as may be."""
+    console.print(Text("\nmemwatch: ") + _headline(result))
+    _print_rows(wording.detail_rows(result), console)
+    if verbose and result.is_measured and len(result.samples) > 1:
+        _print_table(console, _epoch_table(result, every=True), indent=2)
 
 
 def _print_table(console: Console, table: Table, indent: int = 0) -> None:
@@ -92,7 +100,8 @@ def _print_details(result: Result, console: Console, *, epochs: bool, verbose: b
 
 def _epoch_table(result: Result, *, every: bool) -> Table:
     """Each epoch of a fixed plan. The hundred short ones of an open run are shown in groups."""
-    table = _plain_table("epoch", "iterations", "RSS", "RSS delta", "live delta", right=range(5))
+    counts = ("sample" if result.job else "epoch", plural(result.unit))
+    table = _plain_table(*counts, "RSS", "RSS delta", "live delta", right=range(5))
     samples = result.samples
     lengths = {after.iteration - before.iteration for before, after in itertools.pairwise(samples)}
     shown = list(range(len(samples)))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from memwatch.reports import job_wording
 from memwatch.reports.log_wording import forecast_row, log_rows
 from memwatch.reports.text import Row, one_line
 from memwatch.result import (
@@ -23,6 +24,7 @@ from memwatch.units import counted, format_number, format_size
 
 _MOST_SITES = 3
 _MOST_NAMES = 8
+_ESSENTIAL = ("allocated at", "held by", "try", "forecast")
 _WORST_FIRST = ("leak", "error", "inconclusive", "fragmentation", "bounded", "clean")
 
 
@@ -92,6 +94,8 @@ def place(site: Site) -> str:
 def detail_rows(result: Result) -> list[Row]:
     """All that follows the verdict and its summary."""
     rows = [Row("regression", regression) for regression in result.regressions]
+    if result.job:
+        rows += job_wording.job_rows(result, result.job)
     if result.verdict == "leak":
         rows += _leak_rows(result)
     if result.accepted == "expected" and result.expected:
@@ -100,8 +104,13 @@ def detail_rows(result: Result) -> list[Row]:
         rows.append(Row("then failed", result.failure.cause))
     if result.diagnosis:
         rows += _diagnosis_rows(result, result.diagnosis)
-    if result.forecast:
+    if result.forecast and result.job:
+        rows.append(job_wording.job_forecast_row(result, result.job, result.forecast))
+    elif result.forecast:
         rows.append(forecast_row(result.forecast))
+    if result.performance:
+        rows += job_wording.performance_rows(result, result.performance)
+    rows += job_wording.call_rows(result.calls)
     if result.log:
         rows += log_rows(result.log)
     rows += [Row("over limit", violation) for violation in result.violations]
@@ -143,14 +152,15 @@ def aligned(rows: Sequence[Row], indent: str = "") -> str:
     return "\n".join(f"{indent}{row.label:{width}}  {one_line(row.text)}" for row in rows)
 
 
-def plain_text(result: Result) -> str:
+def plain_text(result: Result, *, brief: bool = False) -> str:
     headline = one_line(f"{verdict_label(result)}  {result.name}  {result.summary}")
-    return f"{headline}\n{aligned(detail_rows(result), '  ')}".rstrip()
+    rows = [row for row in detail_rows(result) if not brief or row.label in _ESSENTIAL]
+    return f"{headline}\n{aligned(rows, '  ')}".rstrip()
 
 
 def _leak_rows(result: Result) -> Iterator[Row]:
     signal = SIGNALS[result.signal].label
-    if result.bytes_per_hour and SIGNALS[result.signal].is_memory:
+    if result.bytes_per_hour and SIGNALS[result.signal].is_memory and not result.job:
         hour = "in an hour of this loop" if result.is_measured else "an hour"
         signal += f", {format_size(result.bytes_per_hour)} {hour}"
     yield Row(
@@ -174,11 +184,13 @@ def _mirrors(signal: str, deciding: str) -> bool:
 def _diagnosis_rows(result: Result, diagnosis: Diagnosis) -> Iterator[Row]:
     for number, leak in enumerate(diagnosis.leaks, 1):
         if len(diagnosis.leaks) > 1:
-            size = f"{format_size(leak.bytes_per_iteration)} an iteration, {_percent(leak.share)}"
+            size = (
+                f"{format_size(leak.bytes_per_iteration)} {result.per_unit}, {_percent(leak.share)}"
+            )
             yield Row(
                 f"leak {number} of {len(diagnosis.leaks)}", size if leak.bytes_per_iteration else ""
             )
-        yield from _one_leak_rows(leak)
+        yield from _one_leak_rows(leak, result.per_unit)
     if diagnosis.explained_share is not None and diagnosis.leaks:
         share = _percent(diagnosis.explained_share)
         yield Row("explained", f"what was traced comes to {share} of the measured growth")
@@ -188,7 +200,7 @@ def _diagnosis_rows(result: Result, diagnosis: Diagnosis) -> Iterator[Row]:
         yield Row("missing", missing)
 
 
-def _one_leak_rows(leak: Leak) -> Iterator[Row]:
+def _one_leak_rows(leak: Leak, per_unit: str) -> Iterator[Row]:
     for index, site in enumerate(leak.sites[:_MOST_SITES]):
         share = site.bytes_per_iteration / (leak.bytes_per_iteration or 1)
         part = f"  ({_percent(share)})" if len(leak.sites) > 1 else ""
@@ -197,11 +209,10 @@ def _one_leak_rows(leak: Leak) -> Iterator[Row]:
         names = (frame.removeprefix("tensorflow::") for frame in leak.native_frames)
         yield Row("through", " > ".join(names), True)
     for index, grower in enumerate(leak.grows):
-        yield Row("" if index else "what grows", _grower(grower))
+        yield Row("" if index else "what grows", _grower(grower, per_unit))
     if leak.holder or leak.unheld:
-        yield Row(
-            "held by", _holder(leak.holder) if leak.holder else leak.unheld, bool(leak.holder)
-        )
+        held_by = _holder(leak.holder, per_unit) if leak.holder else leak.unheld
+        yield Row("held by", held_by, bool(leak.holder))
     if leak.known:
         whose = "this is TensorFlow's" if leak.known.fault == "tensorflow" else "a known pitfall"
         yield Row("known", f"{whose} ({leak.known.name}): {leak.known.cause}")
@@ -209,15 +220,15 @@ def _one_leak_rows(leak: Leak) -> Iterator[Row]:
         yield Row("try", leak.advice)
 
 
-def _grower(grower: Grower) -> str:
+def _grower(grower: Grower, per_unit: str) -> str:
     each = f", {format_size(grower.bytes_each)} each" if grower.bytes_each else ""
     detail = f" ({grower.detail})" if grower.detail else ""
-    return f"{grower.what}: +{format_number(grower.per_iteration)} an iteration{each}{detail}"
+    return f"{grower.what}: +{format_number(grower.per_iteration)} {per_unit}{each}{detail}"
 
 
-def _holder(holder: Holder) -> str:
+def _holder(holder: Holder, per_unit: str) -> str:
     items = holder.items_per_iteration
-    growth = f"+{counted(items, 'item')} an iteration" if items else "growing"
+    growth = f"+{counted(items, 'item')} {per_unit}" if items else "growing"
     return f"{holder.expression}  ({holder.kind}, {growth})"
 
 

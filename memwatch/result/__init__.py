@@ -2,6 +2,7 @@
 
 from memwatch.result.baseline import BaselineEntry, Change, Comparison, Rate
 from memwatch.result.diagnosis import Diagnosis, Grower, Holder, KnownLeak, Leak, Remedy, Site
+from memwatch.result.job import Call, Drift, Job, Performance, Plan, Strategy
 from memwatch.result.log_findings import AllocationGroup, Forecast, LogFindings, Oddity, OddityKind
 from memwatch.result.measurement import (
     FEWEST_EPOCHS,
@@ -24,10 +25,12 @@ __all__ = [
     "SIGNALS",
     "AllocationGroup",
     "BaselineEntry",
+    "Call",
     "Cap",
     "Change",
     "Comparison",
     "Diagnosis",
+    "Drift",
     "Environment",
     "Expected",
     "Failure",
@@ -36,11 +39,14 @@ __all__ = [
     "Growth",
     "Holder",
     "Instrument",
+    "Job",
     "KnownLeak",
     "Leak",
     "LogFindings",
     "Oddity",
     "OddityKind",
+    "Performance",
+    "Plan",
     "Rate",
     "Remedy",
     "Result",
@@ -49,5 +55,6 @@ __all__ = [
     "Signal",
     "SignalName",
     "Site",
+    "Strategy",
     "Verdict",
 ]

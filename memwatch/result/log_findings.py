@@ -41,3 +41,5 @@ class Forecast(Struct, frozen=True):
     source: str
     seconds: float
     """From the last sample until the limit is reached, at the measured rate."""
+    iteration: int | None = None
+    """Where a job's loop will be by then."""

@@ -40,7 +40,7 @@ SIGNALS: dict[SignalName, Signal] = {
     "descriptors": Signal("open descriptors", "descriptor"),
     "threads": Signal("threads", "thread"),
     "children": Signal("child processes", "process"),
-    "rss": Signal("recorded memory", "byte"),
+    "rss": Signal("process memory", "byte"),
     "allocations": Signal("live allocations", "survivor"),
 }
 
@@ -90,6 +90,8 @@ class Instrument(Struct, frozen=True):
 
     signals: tuple[SignalName, ...] = tuple(signal for signal in SIGNALS if signal != "rss")
     """What to judge, the main one first. RSS is judged only where there is nothing better."""
+    count_resolution: int = 2
+    """How many more descriptors, threads or children mean nothing."""
 
     @property
     def is_coarse(self) -> bool:

@@ -1,11 +1,13 @@
 """Results, and the run that holds them."""
 
+import importlib
 from typing import Literal
 
 from msgspec import Struct
 
 from memwatch.result.baseline import BaselineEntry, Comparison
 from memwatch.result.diagnosis import Diagnosis
+from memwatch.result.job import Call, Job, Performance, Plan
 from memwatch.result.log_findings import Forecast, LogFindings
 from memwatch.result.measurement import Cap, Growth, Sample, SignalName, Verdict
 
@@ -43,7 +45,7 @@ class Result(Struct, frozen=True, kw_only=True):
     detection_limit: float | None = None
     tolerance: float = 0.0
     unit: str = "iteration"
-    """What `iterations` and every rate count: a curve's samples, or a log's allocations."""
+    """What `iterations` and every rate count, such as a job's epochs or a log's allocations."""
     iterations: int = 0
     judged_from: int = 0
     """Iterations before this one are warm-up: the rate leaves them out."""
@@ -64,6 +66,10 @@ class Result(Struct, frozen=True, kw_only=True):
     diagnosis: Diagnosis | None = None
     log: LogFindings | None = None
     forecast: Forecast | None = None
+    job: Job | None = None
+    calls: list[Call] = []
+    plan: Plan | None = None
+    performance: Performance | None = None
     samples: list[Sample] = []
 
     @property
@@ -72,8 +78,8 @@ class Result(Struct, frozen=True, kw_only=True):
 
     @property
     def is_measured(self) -> bool:
-        """Whether its samples are a step's epochs, with live bytes and RSS side by side."""
-        return self.unit == "iteration"
+        """Whether its samples have live bytes and RSS side by side, which a log's have not."""
+        return not self.samples or bool(self.samples[-1].heap)
 
     @property
     def rss_growth(self) -> int:
@@ -92,6 +98,9 @@ class Result(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"<Result {self.name}: {self.verdict}, {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        return _for_notebook([self])
 
 
 class Environment(Struct, frozen=True, kw_only=True):
@@ -117,3 +126,11 @@ class Run(Struct, frozen=True, kw_only=True):
         if self.interrupted:
             codes.add(EXIT_INCONCLUSIVE)
         return next((code for code in _EXIT_PRECEDENCE if code in codes), 0)
+
+    def _repr_html_(self) -> str:
+        return _for_notebook(self.results)
+
+
+def _for_notebook(results: list[Result]) -> str:
+    # By name: a notebook asks the object itself, though results know nothing else of reports.
+    return str(importlib.import_module("memwatch.reports.html_page").render_fragment(results))

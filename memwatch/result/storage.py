@@ -70,14 +70,12 @@ def read_json(path: Path) -> dict[str, Any]:
     if not content.strip():
         raise MemwatchError(f"{path} is empty; {again}")
     try:
-        data = json.loads(
-            content,
-            parse_constant=_finite,
-            parse_float=_finite,
-            parse_int=_whole,
-            object_pairs_hook=_without_repeats,
-        )
+        data = parse_json(content)
     except (ValueError, RecursionError) as error:
+        if content.startswith(b'{"event"'):
+            raise MemwatchError(
+                f"{path} is a recording; turn it into a run with `memwatch report --json`"
+            ) from None
         raise MemwatchError(f"{path} is cut short or not JSON ({error}); {again}") from None
     version = data.get("format") if isinstance(data, dict) else None
     if version is not None and (type(version) is not int or version < 1):
@@ -89,6 +87,17 @@ def read_json(path: Path) -> dict[str, Any]:
             f"{path} has `format` {version}, but this memwatch reads up to {FORMAT}; upgrade it"
         )
     return dict(data)
+
+
+def parse_json(content: bytes | str) -> Any:
+    """Raises ValueError for repeated keys and numbers that are not finite too."""
+    return json.loads(
+        content,
+        parse_constant=_finite,
+        parse_float=_finite,
+        parse_int=_whole,
+        object_pairs_hook=_without_repeats,
+    )
 
 
 def convert(data: dict[str, Any], kind: type[Saved], path: Path | str) -> Saved:

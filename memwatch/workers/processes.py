@@ -5,9 +5,10 @@ import ctypes
 import os
 import signal
 import sys
-from collections.abc import Callable
 
 import psutil
+
+from memwatch.probes.process import added_by, read_each
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -29,10 +30,10 @@ def family(pid: int) -> list[psutil.Process]:
 def family_memory(pid: int, cap: float) -> int:
     """Resident bytes. Shared pages are counted once, which is slow, only if they could matter."""
     members = family(pid)
-    total = _sum_of(members, lambda member: member.memory_info().rss)
-    if total > cap and len(members) > 1 and sys.platform == "linux":
-        own = _sum_of(members[:1], lambda member: member.memory_info().rss)
-        return own + _sum_of(members[1:], lambda member: member.memory_full_info().uss)
+    total = sum(read_each(members, lambda member: member.memory_info().rss))
+    if total > cap and len(members) > 1:
+        with contextlib.suppress(psutil.Error):
+            return int(members[0].memory_info().rss) + added_by(members[1:], members[0])
     return total
 
 
@@ -45,11 +46,3 @@ def kill_family(pid: int) -> None:
     for member in members:
         with contextlib.suppress(psutil.Error):
             member.kill()
-
-
-def _sum_of(members: list[psutil.Process], read: Callable[[psutil.Process], int]) -> int:
-    total = 0
-    for member in members:
-        with contextlib.suppress(psutil.Error):
-            total += read(member)
-    return total

@@ -4,7 +4,7 @@ import array
 import math
 from typing import Any
 
-from memwatch.result import Sample
+from memwatch.result.measurement import Sample
 
 _FIELDS = Sample.__struct_fields__
 _FRACTIONAL = {"seconds", "background_seconds"}
@@ -20,14 +20,19 @@ class SampleTable:
 
     def append(self, sample: Sample) -> None:
         for index, field in enumerate(_FIELDS, self._count * len(_FIELDS)):
-            if (value := getattr(sample, field)) is not None:
-                self._cells[index] = value
+            value = getattr(sample, field)
+            self._cells[index] = math.nan if value is None else value
         self._count += 1
 
-    def samples(self) -> list[Sample]:
-        return [self._row(row) for row in range(self._count)]
+    def keep(self, samples: list[Sample]) -> None:
+        self._count = 0
+        for sample in samples:
+            self.append(sample)
 
-    def _row(self, row: int) -> Sample:
+    def samples(self) -> list[Sample]:
+        return [self.row(row) for row in range(self._count)]
+
+    def row(self, row: int) -> Sample:
         cells = self._cells[row * len(_FIELDS) : (row + 1) * len(_FIELDS)]
         values: dict[str, Any] = {
             field: value if field in _FRACTIONAL else int(value)

@@ -1,0 +1,158 @@
+"""memwatch watch"""
+
+import contextlib
+import importlib.util
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from memwatch.cli import outputs
+from memwatch.cli.parameters import PATH, SECONDS
+from memwatch.errors import MemwatchError
+from memwatch.reports.text import one_line
+from memwatch.suite.targets import existing_file
+
+if TYPE_CHECKING:
+    from memwatch.result import Run
+    from memwatch.watching.request import Request
+
+_AFTER_DASHES = "memwatch.after_dashes"
+
+
+class _WatchCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click drops the `--` that tells a command from a script."""
+        typed = list(args)
+        rest = super().parse_args(ctx, args)
+        ours = typed[: len(typed) - len(ctx.params["words"])]
+        ctx.meta[_AFTER_DASHES] = ours[-1:] == ["--"]
+        return rest
+
+
+@click.command("watch", cls=_WatchCommand, context_settings={"allow_interspersed_args": False})
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="SCRIPT [ITS ARGUMENTS]...")
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
+@click.option("--pid", type=int, metavar="N", help="Watch a running process from outside.")
+@click.option("--duration", type=SECONDS, help="With --pid: stop watching after this long.")
+@click.option("--fail-on-leak", is_flag=True, help="Exit with 1 on a leak, 4 without a verdict.")
+@click.option(
+    "--tolerance",
+    metavar="SIZE|N%",
+    default="1%",
+    help="Accept this much an iteration, or this share of the process over the job.  [default: 1%]",
+)
+@outputs.limit_option
+@click.option("--stop-before-limit", is_flag=True, help="End the job cleanly short of the limit.")
+@click.option("--checkpoint", type=PATH, metavar="FILE", help="Save the model there, then do so.")
+@click.option("--explain/--no-explain", default=True, help="Trace a leak to its line, or do not.")
+@outputs.record_option
+@click.option("--trace", type=PATH, metavar="FILE", help="Write a timeline that Perfetto opens.")
+@click.option("--trace-calls", is_flag=True, help="Time and weigh each call of your own functions.")
+@outputs.json_option
+@outputs.report_option
+@outputs.verbose_option
+def watch_command(
+    words: tuple[str, ...],
+    is_module: bool,
+    pid: int | None,
+    duration: float | None,
+    fail_on_leak: bool,
+    json_file: Path | None,
+    report: Path | None,
+    verbose: bool,
+    **options: Any,
+) -> int:
+    """Run a script as Python would, and say whether it leaks.
+
+    \b
+      memwatch watch train.py --epochs 50
+      memwatch watch -m package.train
+      memwatch watch -- ./serve --port 8080     any command, seen from outside
+      memwatch watch --pid 4242
+
+    memwatch's own flags go before the script. It prints to standard error, and exits with the
+    script's code.
+    """
+    if (pid is None) == (not words):
+        raise MemwatchError("give one thing to watch: a script, -m MODULE, -- COMMAND or --pid N")
+    if duration is not None and pid is None:
+        raise MemwatchError("--duration goes with --pid; a script is watched until it ends")
+    after_dashes = click.get_current_context().meta[_AFTER_DASHES]
+    is_script = bool(words) and (is_module or not after_dashes or words[0].endswith(".py"))
+    if is_script:
+        _check_script(words[0], is_module)
+    request = _request(is_script, [*words[:1], json_file], **options)
+    inputs = tuple(map(Path, words[:1]))
+    delivery = outputs.Outputs(json_file, report, verbose=verbose, inputs=inputs, stderr=True)
+
+    run = _watch(words, is_script, is_module, pid, duration, request)
+    job = run.results[0].job
+    code = (job and job.exit_code) or (run.exit_code if fail_on_leak else 0)
+    try:
+        with contextlib.suppress(OSError):  # standard error is closed or full
+            delivery.deliver(run)
+    except MemwatchError as error:
+        if not code:
+            raise
+        click.echo(f"memwatch: {one_line(str(error))}", err=True)
+    return code
+
+
+def _request(is_script: bool, taken: list[Any], tolerance: str, **options: Any) -> "Request":
+    from memwatch.watching.request import Request, parse_tolerance
+
+    paths = {name: options[name] for name in ("record", "trace", "checkpoint") if options[name]}
+    for name, path in paths.items():
+        if any(other and Path(other).resolve() == path.resolve() for other in taken):
+            raise MemwatchError(f"--{name} would overwrite {path}; give it another path")
+    for flag in () if is_script else ("trace", "trace-calls", "checkpoint"):
+        if options[flag.replace("-", "_")]:
+            raise MemwatchError(f"--{flag} cannot work from outside; use `memwatch watch SCRIPT`")
+    try:
+        parsed = parse_tolerance(tolerance)
+    except MemwatchError as error:
+        raise MemwatchError(f"--tolerance: {error}") from None
+    absolute = {name: os.path.abspath(path) for name, path in paths.items()}
+    request = Request(tolerance=parsed, **(options | absolute))
+    request.check_paths()
+    return request
+
+
+def _check_script(script: str, is_module: bool) -> None:
+    if is_module:
+        package = script.partition(".")[0]
+        here = os.path.isfile(f"{package}.py") or os.path.isdir(package)
+        if not package or not (here or importlib.util.find_spec(package)):
+            raise MemwatchError(f"no module named {script}; run from its folder, or give a path")
+    elif not os.path.exists(script) and shutil.which(script):
+        raise MemwatchError(f"{script} is no script; give the script alone, or put -- before it")
+    elif not os.path.exists(script):
+        existing_file(script)
+    elif not os.access(script, os.R_OK):
+        raise MemwatchError(f"cannot read {script}; check its permissions")
+
+
+def _watch(
+    words: tuple[str, ...],
+    is_script: bool,
+    is_module: bool,
+    pid: int | None,
+    duration: float | None,
+    request: "Request",
+) -> "Run":
+    if pid is not None:
+        from memwatch.watching.outside import watch_process
+
+        return watch_process(pid, request, duration)
+    if sys.platform == "win32":
+        raise MemwatchError("on Windows, use --pid, memwatch.WatchCallback or memwatch.watch()")
+    from memwatch.watching import supervisor
+    from memwatch.watching.script import Script
+
+    if is_script:
+        return supervisor.watch_script(Script(words[0], list(words[1:]), is_module), request)
+    return supervisor.watch_command(words, request)

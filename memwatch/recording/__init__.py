@@ -1,0 +1,1 @@
+"""A job's events: kept in bounded memory, streamed to a file, and judged."""

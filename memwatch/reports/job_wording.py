@@ -1,0 +1,116 @@
+"""What a watched job or a soak showed, in words."""
+
+from collections.abc import Iterator, Sequence
+
+from memwatch.reports.text import Row
+from memwatch.result import SIGNALS, Call, Drift, Forecast, Job, Performance, Plan, Result
+from memwatch.units import counted, format_duration, format_number, format_size
+
+_LEAST_SHARE = 0.005
+_MOST_CALL_ROWS = 40
+
+
+def job_rows(result: Result, job: Job) -> Iterator[Row]:
+    if not result.samples:
+        return
+    of = f" of {job.first + job.planned:,}" if job.planned else ""
+    yield Row(
+        "loop", f"{job.loop}, judged up to {result.unit} {job.first + result.iterations:,}{of}"
+    )
+    if result.detection_limit is None or not SIGNALS[result.signal].is_memory:
+        return
+    rates = [f"{format_size(result.bytes_per_iteration)} {result.per_unit}"]
+    if job.bytes_per_step is not None:
+        rates.append(f"{format_size(job.bytes_per_step)} a step")
+    if result.bytes_per_hour is not None:
+        rates.append(f"{format_size(result.bytes_per_hour)} an hour")
+    yield Row("rate", ", ".join(rates))
+    if job.tolerance_share:
+        share = f"{format_number(100 * job.tolerance_share)}% of the process over the whole job"
+        yield Row("tolerance", f"{format_size(result.tolerance)} {result.per_unit} ({share})")
+    elif result.tolerance:
+        yield Row("tolerance", f"{format_size(result.tolerance)} {result.per_unit}")
+
+
+def job_forecast_row(result: Result, job: Job, forecast: Forecast) -> Row:
+    limit = f"the {format_size(forecast.limit)} limit"
+    if not forecast.seconds:
+        return Row("forecast", f"it has reached {limit} ({forecast.source})")
+    text = f"at this rate {limit} is reached in {format_duration(forecast.seconds)}"
+    if forecast.iteration is not None and result.unit != "second":
+        text += f", near {result.unit} {job.first + forecast.iteration:,}"
+        if job.planned:
+            is_beyond = forecast.iteration > job.planned
+            text += f"{', but the job ends at' if is_beyond else ' of'} {job.first + job.planned:,}"
+    return Row("forecast", f"{text} (the limit is {forecast.source})")
+
+
+def call_rows(calls: Sequence[Call]) -> Iterator[Row]:
+    """The tree, without the branches that took next to no time and no memory."""
+    seconds, size = sum(call.seconds for call in calls), _largest(calls)
+
+    def matters(call: Call) -> bool:
+        return call.seconds >= _LEAST_SHARE * seconds or _largest([call]) >= _LEAST_SHARE * size
+
+    def lines(level: Sequence[Call], depth: int) -> Iterator[str]:
+        for call in filter(matters, level):
+            times = f"{'first ' if call.partial else ''}{call.count:,}x"
+            figures = f"{call.seconds:8.3f} s {format_size(call.bytes, signed=True):>11}"
+            yield f"{figures}  {'. ' * depth}{call.name}  {times}"
+            yield from lines(call.calls, depth + 1)
+
+    shown = list(lines(calls, 0))
+    for index, line in enumerate(shown[:_MOST_CALL_ROWS]):
+        yield Row("" if index else "calls", line, is_code=True)
+    if len(shown) > _MOST_CALL_ROWS:
+        yield Row("", f"and {counted(len(shown) - _MOST_CALL_ROWS, 'more row')}; see --json")
+
+
+def _largest(calls: Sequence[Call]) -> int:
+    return max((max(abs(call.bytes), _largest(call.calls)) for call in calls), default=0)
+
+
+def plan_rows(plan: Plan) -> Iterator[Row]:
+    replicas = f", {counted(plan.replicas, 'replica')}" if plan.replicas > 1 else ""
+    iterations = f" or {counted(plan.iterations, 'iteration')}" if plan.iterations else ""
+    peak = plan.predicted_peak_bytes
+    choices = {
+        "batch size": plan.batch_size and f"{plan.batch_size:,}",
+        "length": f"{format_duration(plan.seconds)}{iterations}",
+        "strategy": f"{plan.strategy}{replicas}",
+        "jobs": str(plan.jobs),
+        "predicted peak": peak and format_size(peak),
+    }
+    for label, choice in choices.items():
+        if choice:
+            reason = plan.reasons.get(label)
+            yield Row(label, f"{choice}: {reason}" if reason else choice)
+
+
+def performance_rows(result: Result, performance: Performance) -> Iterator[Row]:
+    examples = performance.examples_per_second
+    pace = f"{counted(performance.steps_per_second, 'step')} a second"
+    pace += f", {counted(examples, 'example')} a second" if examples else ""
+    yield Row("throughput", f"{pace}; {_drift(performance.throughput_drift)}")
+    median, p99 = (_latency(s) for s in (performance.median_seconds, performance.p99_seconds))
+    yield Row("latency", f"median {median}; {_drift(performance.median_drift)}")
+    yield Row("", f"99th percentile {p99}; {_drift(performance.p99_drift)}")
+    warm_up = f"{performance.warm_up_steps:,} of warm-up"
+    yield Row("", f"over {counted(performance.steps, 'step')}, after {warm_up}")
+    if result.peak_bytes:
+        predicted = result.plan and result.plan.predicted_peak_bytes
+        beside = f" (predicted: {format_size(predicted)})" if predicted else ""
+        yield Row("peak memory", f"{format_size(result.peak_bytes)}{beside}")
+
+
+def _latency(seconds: float) -> str:
+    return f"{format_number(seconds)} s" if seconds >= 1 else f"{format_number(1000 * seconds)} ms"
+
+
+def _drift(drift: Drift | None) -> str:
+    if drift is None:
+        return "too short to tell a drift"
+    low, high = drift.interval
+    if not drift.drifts:
+        return f"no drift shown ({low:+.0%} to {high:+.0%} over the run)"
+    return f"drifts by {drift.change:+.0%} over the run ({low:+.0%} to {high:+.0%})"

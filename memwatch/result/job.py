@@ -1,0 +1,66 @@
+"""What watching a job or soaking a model showed, beside its verdict."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Strategy = Literal["default", "mirrored", "multi-worker"]
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    loop: str
+    """What was counted, and where, in words."""
+    planned: int | None = None
+    """The loop's whole length, where that is known and it has not ended."""
+    first: int = 0
+    """Where the job's own count began, as under `initial_epoch`."""
+    bytes_per_step: float | None = None
+    """Where the unit is an epoch: the rate for each of its batches."""
+    tolerance_share: float | None = None
+    """The share of the process that the tolerance comes to over the whole job."""
+    exit_code: int | None = None
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    """All the calls of one function or span under one caller."""
+
+    name: str
+    count: int
+    seconds: float
+    bytes: int
+    """Live bytes after, less those before, summed."""
+    partial: bool = False
+    """Whether there were more calls, which were not measured."""
+    calls: "list[Call]" = []
+
+
+class Drift(Struct, frozen=True):
+    """The change over a whole soak, as a share of the median."""
+
+    change: float
+    interval: tuple[float, float]
+    drifts: bool
+
+
+class Performance(Struct, frozen=True, kw_only=True):
+    steps: int
+    warm_up_steps: int
+    steps_per_second: float
+    examples_per_second: float | None
+    median_seconds: float
+    p99_seconds: float
+    throughput_drift: Drift | None
+    median_drift: Drift | None
+    p99_drift: Drift | None
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    batch_size: int | None
+    """For each replica. None where the target is a step, which brings its own data."""
+    iterations: int | None
+    seconds: float
+    strategy: Strategy
+    replicas: int
+    jobs: int
+    predicted_peak_bytes: float | None
+    reasons: dict[str, str] = {}

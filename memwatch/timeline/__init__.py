@@ -1,0 +1,1 @@
+"""Spans of time with their change in memory, and the trace file that shows them."""

@@ -1,0 +1,67 @@
+"""Finding the loops of a script that says nothing of them."""
+
+from dataclasses import dataclass
+from types import FrameType
+
+from memwatch.explain.user_code import UserCode, shown_path
+from memwatch.watching.agent import Agent
+from memwatch.watching.clock import Clock
+from memwatch.watching.keras_pass import KerasLoops, KerasPass
+
+_MOST_SITES = 64
+_QUICK_SECONDS = 1.0
+
+_Key = tuple[str, str, int]
+
+
+@dataclass
+class _Site:
+    clock: Clock
+    called_at: float
+
+
+class LoopFinder:
+    """Each line of the user's that calls a model or a function over and over is a loop."""
+
+    def __init__(self, agent: Agent, code: UserCode) -> None:
+        self._agent, self._code = agent, code
+        self._sites: dict[_Key, _Site] = {}
+        self._passes: dict[_Key, KerasLoops] = {}
+        self._busiest: _Site | None = None
+
+    def calling(self, what: str, caller: FrameType) -> None:
+        key, now = self._key(what, caller), self._agent.seconds
+        site = self._sites.get(key)
+        if site is None:
+            if len(self._sites) >= _MOST_SITES:
+                del self._sites[min(self._sites, key=lambda key: self._sites[key].called_at)]
+            clock = self._agent.clock("call", f"calls of {what}{_place(key)}")
+            self._sites[key] = _Site(clock, now)
+            return
+        # Several calls in one loop body are one loop, which needs sampling only once.
+        busiest = self._busiest or site
+        is_shadowed = (
+            now - site.called_at < _QUICK_SECONDS
+            and busiest.called_at > site.called_at
+            and busiest.clock.count >= site.clock.count
+        )
+        site.called_at = now
+        self._busiest = busiest if is_shadowed else site
+        self._agent.beat(site.clock, sample=not is_shadowed)
+
+    def passing(self, method: str, model: object, caller: FrameType) -> KerasPass | None:
+        key = self._key(method, caller)
+        if key not in self._passes and len(self._passes) < _MOST_SITES:
+            self._passes[key] = KerasLoops(self._agent, method, _place(key))
+        return KerasPass(self._passes[key], model) if key in self._passes else None
+
+    def _key(self, what: str, caller: FrameType) -> _Key:
+        frame: FrameType | None = caller
+        while frame and not self._code.owns(frame.f_code.co_filename):
+            frame = frame.f_back
+        frame = frame or caller
+        return what, frame.f_code.co_filename, frame.f_lineno
+
+
+def _place(key: _Key) -> str:
+    return f" at {shown_path(key[1])}:{key[2]}"

@@ -1,0 +1,93 @@
+"""`memwatch.WatchCallback`."""
+
+import os
+import weakref
+
+import keras
+
+from memwatch.adapter.tensorboard import ScalarWriter
+from memwatch.errors import MemwatchError
+from memwatch.result import Result
+from memwatch.result.events import Noted
+from memwatch.timeline import spans
+from memwatch.watching.inside import FilePath, LocalWatch, request_from
+from memwatch.watching.keras_pass import KerasLoops, KerasPass
+from memwatch.watching.request import DEFAULT_TOLERANCE
+
+_SCALARS = ("heap", "rss", "child_memory", "device", "descriptors", "threads")
+
+
+class WatchCallback(keras.callbacks.Callback):  # type: ignore[misc]
+    """Watches `fit`, warns on standard error, and leaves its verdict in `result`.
+
+    With `log_dir`, each epoch's memory is written there as TensorBoard scalars. The other
+    arguments are the flags of `memwatch watch`.
+    """
+
+    def __init__(
+        self,
+        *,
+        log_dir: FilePath | None = None,
+        tolerance: float | str = DEFAULT_TOLERANCE,
+        limit: float | str | None = None,
+        explain: bool = True,
+        record: FilePath | None = None,
+        trace: FilePath | None = None,
+        stop_before_limit: bool = False,
+        checkpoint: FilePath | None = None,
+    ) -> None:
+        super().__init__()
+        self._request = request_from(
+            tolerance, limit, explain, record, trace, stop_before_limit, checkpoint
+        )
+        self._scalars = None if log_dir is None else ScalarWriter(os.fspath(log_dir))
+        self._local: LocalWatch | None = None
+
+    @property
+    def result(self) -> Result:
+        """The verdict on the latest `fit`, so far or final."""
+        if self._local is None:
+            raise MemwatchError("there is no result yet; pass the callback to `fit` first")
+        return self._local.result
+
+    def on_train_begin(self, logs: object = None) -> None:
+        if self._local:
+            self._local.finish()  # Keras tells a callback nothing of a `fit` that raised
+        is_traced = spans.recorder is not None
+        self._local = LocalWatch(f"fit of {self.model.name}", self._request)
+        weakref.finalize(self, self._local.finish)
+        loops = KerasLoops(self._local.agent, "fit", "")
+        self._pass = KerasPass(loops, self.model, with_spans=not is_traced)
+        self._pass.begin(self.params.get("epochs"), self.params.get("steps"))
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        self._pass.epoch_begins(epoch)
+
+    # Not on_train_batch_end: Keras would then wait for each batch, or call it on another thread.
+    def on_train_batch_begin(self, batch: int, logs: object = None) -> None:
+        self._pass.batch_ends(None)
+        self._pass.batch_begins()
+
+    def on_test_begin(self, logs: object = None) -> None:
+        if self._local:
+            self._pass.batch_ends(None)
+
+    def on_epoch_end(self, epoch: int, logs: object = None) -> None:
+        self._pass.epoch_ends()
+        if self._scalars and self._local and (sample := self._local.agent.recent_sample()):
+            values = {f"memwatch/{name}": getattr(sample, name) for name in _SCALARS}
+            try:
+                self._scalars.write(epoch, values)
+            except MemwatchError as error:
+                self._scalars = None
+                self._local.agent.send(Noted(str(error), urgent=True))
+
+    def on_train_end(self, logs: object = None) -> None:
+        self._pass.end(finished=True)
+        if self._scalars:
+            self._scalars.close()
+        if self._local:
+            self._local.finish()
+
+    def _repr_html_(self) -> str | None:
+        return self.result._repr_html_() if self._local else None

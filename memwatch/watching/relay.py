@@ -1,0 +1,71 @@
+"""Passing signals on to the job, each exactly once.
+
+Ctrl-C and a scheduler's SIGTERM reach the whole process group, so the job has them already;
+`kill PID` reaches only us. Nothing in a signal tells the two apart. So a third process in the
+group, the witness, says whether it got the signal too.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+
+_RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM")
+_WITNESS = """
+import os, signal, time
+while asked := os.read(0, 1):
+    time.sleep(0.05)
+    seen = asked[0] in signal.sigpending() and signal.sigwait(asked)
+    os.write(1, bytes([seen]))
+"""
+
+
+class Relay:
+    def __init__(self) -> None:
+        self.job: subprocess.Popen[bytes] | None = None
+        self._waiting: list[int] = []
+        # One that was ignored, as under nohup, stays ignored in the job too.
+        numbers = (getattr(signal, name) for name in _RELAYED)
+        self._numbers = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]
+
+    @contextlib.contextmanager
+    def relaying(self) -> Iterator[None]:
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._numbers)  # the witness inherits it
+        self._witness = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WITNESS],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        handlers = {number: signal.signal(number, self._on_signal) for number in self._numbers}
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        try:
+            with self._witness:
+                yield
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+    def adopt(self, job: subprocess.Popen[bytes]) -> None:
+        self.job = job
+        for number in self._waiting:
+            job.send_signal(number)
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if self.job is None:
+            self._waiting.append(number)
+        elif self.job.returncode is None and not self._reached_the_job(number, self.job.pid):
+            with contextlib.suppress(OSError):
+                os.kill(self.job.pid, number)
+
+    def _reached_the_job(self, number: int, pid: int) -> bool:
+        assert self._witness.stdin and self._witness.stdout
+        try:
+            self._witness.stdin.write(bytes([number]))
+            seen = self._witness.stdout.read(1) == bytes([number])
+            return seen and os.getpgid(pid) == os.getpgrp()
+        except (OSError, ValueError):
+            return False
