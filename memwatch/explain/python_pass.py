@@ -22,7 +22,7 @@ _FIRST_ROUND_ITERATIONS = 600
 _PATIENT_SECONDS = 3.0
 _LONGEST_SECONDS = 12.0
 _FEWEST_ITERATIONS = 6
-_STRIDES = 3
+_STRIDES, _COSTLY_SECONDS = 3, 5.0
 _UNDERSHOOT, _OVERSHOOT = 0.25, 1.4
 
 
@@ -40,7 +40,8 @@ def trace_python(scene: Scene, rate: float) -> PythonFindings:
     most = most_iterations(2 * rate)
     # Holders first: under tracemalloc, a walk takes fifty times as long.
     before = scene.walk().census()
-    iterations = scene.round(min(most, _HOLDER_ITERATIONS), _ROUND_SECONDS, _FEWEST_ITERATIONS)
+    with python_tracing.building_line_tables():
+        iterations = scene.round(min(most, _HOLDER_ITERATIONS), _ROUND_SECONDS, _FEWEST_ITERATIONS)
     tree = scene.walk()
     candidates, walked_all = (
         HolderSearch(tree, before, iterations, scene.framework).find(),
@@ -73,13 +74,15 @@ def trace_python(scene: Scene, rate: float) -> PythonFindings:
 
 def _trace_strides(scene: Scene, candidates: list[Growing]) -> list[Allocation]:
     """In a job, which may end at any moment. Its caches are warm, so one round will do."""
-    snapshots = []
+    snapshots, started = [], time.monotonic()
     with contextlib.suppress(LoopEnded):
         # Not before the first stride: what is replaced each iteration would seem to have grown.
         done = 0
         for _ in range(_STRIDES):
             done += scene.advance(scene.stride, float("inf"))
             snapshots.append(python_tracing.snapshot(done))
+            if len(snapshots) > 1 and time.monotonic() - started > _COSTLY_SECONDS:
+                break
     if len(snapshots) > 1 or not candidates:
         return python_tracing.steady_growth(snapshots) if snapshots else []
     largest = candidates[0]

@@ -67,6 +67,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_stop)  # or a job's new workers would be traced for ever
 
 
+@contextlib.contextmanager
+def building_line_tables() -> Iterator[None]:
+    """Makes tracing the code that runs within this several times cheaper.
+
+    For each frame of each allocation, Python 3.11 searches the function for its line number,
+    unless that function has run under a trace hook and so has a table of them.
+    """
+    if sys.version_info[:2] != (3, 11) or sys.gettrace():
+        yield
+        return
+    sys.settrace(lambda *event: None)
+    try:
+        yield
+    finally:
+        sys.settrace(None)
+
+
 def snapshot(iteration: int) -> Snapshot:
     settle()
     # The raw tuples: wrapping each in a Trace object, while tracing, takes ten times as long.

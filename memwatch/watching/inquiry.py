@@ -53,9 +53,11 @@ class Inquiry:
         try:
             self._caps = CapWatch(self._home, self._code, self._scene.framework)
             diagnosis = self._explainer.look_at_python()
-            if self._is_profiled:
-                is_short = (diagnosis.explained_share or 1) < 0.5 or not diagnosis.leaks
-                self._report(diagnosis, _PROFILED if is_short else _NO_REMEDY)
+            # Native tracing would only refine the share, which is not worth the job's time.
+            if diagnosis.sites and diagnosis.retained_by and (diagnosis.explained_share or 1) > 0.5:
+                self._report(diagnosis, _NO_REMEDY)
+            elif self._is_profiled:
+                self._report(diagnosis, _PROFILED)
             else:
                 self._report(diagnosis, "native allocations had not been traced yet", final=False)
                 self._report(self._explainer.look_at_native(), _NO_REMEDY)
