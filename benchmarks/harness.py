@@ -22,13 +22,13 @@ def case_file(name):
     return CORPUS / "cases" / f"{name}.py"
 
 
-def run_memwatch(*arguments):
+def run_memwatch(*arguments, command="run"):
     """The saved run, with the command's exit code and wall time added."""
     with tempfile.TemporaryDirectory() as scratch:
         saved = Path(scratch, "run.json")
         started = time.monotonic()
-        command = [*MEMWATCH, "run", *map(str, arguments), "--json", str(saved)]
-        done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+        words = [*MEMWATCH, command, "--json", str(saved), *map(str, arguments)]
+        done = subprocess.run(words, cwd=scratch, capture_output=True, text=True)
         if not saved.exists():
             sys.exit(f"memwatch wrote no result:\n{done.stderr[-2000:]}")
         wall = time.monotonic() - started

@@ -1,7 +1,9 @@
 """Writing files so that a failure leaves the old content whole."""
 
 import os
+import re
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
 from memwatch.errors import MemwatchError
@@ -42,6 +44,17 @@ def check_writable(path: Path) -> None:
         draft.unlink()
     except OSError as error:
         raise _unwritable(path, error.strerror) from None
+
+
+def file_stems(names: Iterable[str]) -> list[str]:
+    """A safe file name for each, distinct even where case is ignored."""
+    stems = []
+    uses: dict[str, int] = {}
+    for name in names:
+        stem = re.sub(r"[^A-Za-z0-9._-]+", "_", name)[-80:].strip("._-") or "scenario"
+        count = uses[stem.lower()] = uses.get(stem.lower(), 0) + 1
+        stems.append(stem if count == 1 else f"{stem}+{count}")
+    return stems
 
 
 def _is_stream(path: Path) -> bool:

@@ -42,16 +42,32 @@ class Project:
     def memwatch(self, *arguments, **variables):
         return self.call(*self.command, *arguments, **variables)
 
-    def run(self, *arguments, **variables):
-        """`memwatch run`, with the saved JSON as `.saved` and its results by name as `.results`."""
+    def run(self, *arguments, command="run", **variables):
+        """With the saved JSON as `.saved`, and its results by name as `.results`."""
         saved = self.folder / "saved.json"
         saved.unlink(missing_ok=True)
-        done = self.memwatch("run", *arguments, "--json", saved, **variables)
+        done = self.memwatch(command, *arguments, "--json", saved, **variables)
         assert saved.exists(), done.stderr
         assert "memwatch/monitor" not in done.stdout + done.stderr, "a traceback of ours"
         done.saved = json.loads(saved.read_text())
         done.results = {result["name"]: result for result in done.saved["results"]}
         return done
+
+    def start(self, *arguments):
+        """In a process group of its own."""
+        return subprocess.Popen(
+            [*self.command, *map(str, arguments)],
+            cwd=self.folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def watch(self, *arguments):
+        """The finished command, and its one result."""
+        done = self.memwatch("watch", "--json", "watched.json", *arguments)
+        return done, json.loads((self.folder / "watched.json").read_text())["results"][0]
 
     def refusal(self, *arguments):
         """The one line with which the command turns bad input down."""

@@ -13,6 +13,7 @@ from memwatch.cli.diagnose_command import diagnose_command
 from memwatch.cli.list_command import list_command
 from memwatch.cli.run_command import run_command
 from memwatch.cli.saved_commands import compare_command, merge_command, report_command
+from memwatch.cli.soak_command import soak_command
 from memwatch.cli.watch_command import watch_command
 from memwatch.errors import MemwatchError
 from memwatch.reports.text import one_line
@@ -24,6 +25,7 @@ _EXIT_USAGE = 2
     commands=[
         run_command,
         watch_command,
+        soak_command,
         list_command,
         diagnose_command,
         compare_command,

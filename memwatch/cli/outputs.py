@@ -1,12 +1,13 @@
 """The files that the commands write when asked, and what they print."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from memwatch.cli.parameters import PATH, SHARE, SIZE
+from memwatch.cli.parameters import PATH, SHARE, SIZE, TOLERANCE
 from memwatch.errors import MemwatchError
 from memwatch.files import check_writable
 from memwatch.reports.formats import RUN_FILE
@@ -14,6 +15,8 @@ from memwatch.reports.text import one_line
 
 if TYPE_CHECKING:
     from memwatch.result import Run
+
+Command = TypeVar("Command", bound=Callable[..., int])
 
 json_option = click.option(
     "--json", "json_file", type=PATH, metavar="FILE", help="Save the results."
@@ -33,9 +36,24 @@ limit_option = click.option(
 record_option = click.option(
     "--record", type=PATH, metavar="FILE", help="Stream to a recording that survives a kill."
 )
+explain_option = click.option(
+    "--explain/--no-explain", default=True, help="Trace a leak to its line, or do not."
+)
 verbose_option = click.option(
     "-v", "--verbose", is_flag=True, help="Show every scenario's details, epochs and output."
 )
+
+
+def job_tolerance_option(default: str) -> Callable[[Command], Command]:
+    meaning = "Accept this much an iteration, or this share of the process over the job."
+    return click.option(
+        "--tolerance", type=TOLERANCE, default=default, show_default=True, help=meaning
+    )
+
+
+def refuse_to_overwrite(flag: str, path: Path | None, kept: Iterable[Path | str | None]) -> None:
+    if path and any(other and Path(other).resolve() == path.resolve() for other in kept):
+        raise MemwatchError(f"{flag} would overwrite {path}; give it another path")
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,25 @@ from memwatch.units import parse_seconds, parse_share, parse_size, parse_size_un
 
 
 class _Quantity(click.ParamType):  # type: ignore[type-arg]  # generic only in newer versions
-    def __init__(self, name: str, parse: Callable[[str], float]) -> None:
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name, self._parse = name, parse
 
     def convert(
         self, value: str, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
+    ) -> object:
         try:
             return self._parse(value)
         except MemwatchError as error:
             raise MemwatchError(f"{param.opts[0]}: {error}" if param else str(error)) from None
 
 
+def _parse_tolerance(text: str) -> object:
+    from memwatch.result.events import Tolerance
+
+    return Tolerance.parse(text)
+
+
+TOLERANCE = _Quantity("size|percent", _parse_tolerance)
 SIZE = _Quantity("size", parse_size)
 SECONDS = _Quantity("seconds", parse_seconds)
 SHARE = _Quantity("percent", parse_share)

@@ -1,6 +1,8 @@
 """Live progress on a terminal, and a plain line for each scenario in a pipe."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Self
 
 from rich.console import Console
@@ -43,6 +45,12 @@ class ProgressView(Observer):
         if self._console.is_terminal:
             self._progress.stop()
 
+    @contextlib.contextmanager
+    def waiting(self, activity: str) -> Iterator[None]:
+        shows = self._console.is_terminal
+        with self._console.status(activity, spinner="line") if shows else contextlib.nullcontext():
+            yield
+
     def planned(self, names: list[str]) -> None:
         self._total = len(names)
 
@@ -80,4 +88,4 @@ class ProgressView(Observer):
 def _verdict_line(result: Result) -> Text:
     growth = wording.growth_label(result)
     line = Text(f"{one_line(result.name, 70)}: ").append(terminal.verdict_text(result))
-    return line.append(f", {growth} an iteration" if growth else "")
+    return line.append(f", {growth} {result.per_unit}" if growth else "")

@@ -58,7 +58,7 @@ def merge_command(
 
 
 @click.command("report")
-@click.argument("file", type=PATH)
+@click.argument("files", type=PATH, nargs=-1, required=True, metavar="FILE...")
 @click.option(
     "--format",
     "format_name",
@@ -69,13 +69,17 @@ def merge_command(
 @outputs.report_option
 @outputs.verbose_option
 def report_command(
-    file: Path, format_name: str | None, json_file: Path | None, report: Path | None, verbose: bool
+    files: tuple[Path, ...],
+    format_name: str | None,
+    json_file: Path | None,
+    report: Path | None,
+    verbose: bool,
 ) -> int:
-    """Show a saved run or a recording. Exits with 0 whatever its verdicts."""
+    """Show saved runs or recordings, side by side. Exits with 0 whatever its verdicts."""
     from memwatch.recording.opening import open_run
 
-    delivery = Outputs(json_file, report, verbose=verbose, inputs=(json_file and file,))
-    run = open_run(file)
+    delivery = Outputs(json_file, report, verbose=verbose, inputs=files if json_file else ())
+    run = open_run(*files)
     delivery.deliver(run, quiet=bool(format_name))
     if format_name:
         sys.stdout.buffer.write(FORMATS[format_name].render(run))

@@ -39,16 +39,11 @@ class _WatchCommand(click.Command):
 @click.option("--pid", type=int, metavar="N", help="Watch a running process from outside.")
 @click.option("--duration", type=SECONDS, help="With --pid: stop watching after this long.")
 @click.option("--fail-on-leak", is_flag=True, help="Exit with 1 on a leak, 4 without a verdict.")
-@click.option(
-    "--tolerance",
-    metavar="SIZE|N%",
-    default="1%",
-    help="Accept this much an iteration, or this share of the process over the job.  [default: 1%]",
-)
+@outputs.job_tolerance_option("1%")
 @outputs.limit_option
 @click.option("--stop-before-limit", is_flag=True, help="End the job cleanly short of the limit.")
 @click.option("--checkpoint", type=PATH, metavar="FILE", help="Save the model there, then do so.")
-@click.option("--explain/--no-explain", default=True, help="Trace a leak to its line, or do not.")
+@outputs.explain_option
 @outputs.record_option
 @click.option("--trace", type=PATH, metavar="FILE", help="Write a timeline that Perfetto opens.")
 @click.option("--trace-calls", is_flag=True, help="Time and weigh each call of your own functions.")
@@ -102,22 +97,16 @@ def watch_command(
     return code
 
 
-def _request(is_script: bool, taken: list[Any], tolerance: str, **options: Any) -> "Request":
-    from memwatch.watching.request import Request, parse_tolerance
+def _request(is_script: bool, kept: list[Any], **options: Any) -> "Request":
+    from memwatch.watching.request import Request
 
-    paths = {name: options[name] for name in ("record", "trace", "checkpoint") if options[name]}
-    for name, path in paths.items():
-        if any(other and Path(other).resolve() == path.resolve() for other in taken):
-            raise MemwatchError(f"--{name} would overwrite {path}; give it another path")
     for flag in () if is_script else ("trace", "trace-calls", "checkpoint"):
         if options[flag.replace("-", "_")]:
             raise MemwatchError(f"--{flag} cannot work from outside; use `memwatch watch SCRIPT`")
-    try:
-        parsed = parse_tolerance(tolerance)
-    except MemwatchError as error:
-        raise MemwatchError(f"--tolerance: {error}") from None
-    absolute = {name: os.path.abspath(path) for name, path in paths.items()}
-    request = Request(tolerance=parsed, **(options | absolute))
+    for name in ("record", "trace", "checkpoint"):
+        outputs.refuse_to_overwrite(f"--{name}", options[name], kept)
+        options[name] = options[name] and os.path.abspath(options[name])
+    request = Request(**options)
     request.check_paths()
     return request
 

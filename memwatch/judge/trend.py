@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
 from memwatch.judge.rate import Rate, Series, fit_rate, without_one_off
 
 _MOST_POINTS = 400  # Theil-Sen is quadratic
 _FEWEST_POINTS, _FEWEST_ITERATIONS = 5, 100  # growth takes one or the other
-_CHURN_MARGIN = 1.5
+_CHURN_MARGIN, _SPIKY = 1.5, 20
 _STEADY = 0.65  # late growth as a share of early growth: a square root just passes
 _STRAIGHT = 0.85
 
@@ -55,6 +56,12 @@ def _thinned(x: Series, y: Series) -> tuple[Series, Series]:
     return x[kept], y[kept]
 
 
+def _churn(y: Series, floor: Series, judged: NDArray[np.bool_]) -> float:
+    drops = np.maximum.accumulate(y) - y
+    # Both are needed: after one early release, `drops` stays high for ever.
+    return float(min(np.quantile((y - floor)[judged], 0.95), drops[judged].max()))
+
+
 class _Floor:
     def __init__(self, x: Series, y: Series, resolution: float) -> None:
         self.x, self.y, self.resolution = x, y, resolution
@@ -64,10 +71,9 @@ class _Floor:
         trusted = len(x) - min(2, len(x) // 12)
         self.floor_x, self.floor_y = x[:trusted], floor[:trusted]
         self.end = float(self.floor_x[-1])
-        drops = (np.maximum.accumulate(y) - y)[x >= self.end / 4]
-        above_floor = (y - floor)[x >= self.end / 4]
-        # Both are needed: after one early release, `drops` stays high for ever.
-        self.churn = float(min(np.quantile(above_floor, 0.95), drops.max()))
+        judged = x >= self.end / 4
+        # Lone spikes, which smoothing removes, leave the floor as sharp as it was.
+        self.churn = min(_churn(y, floor, judged), _SPIKY * _churn(smooth, floor, judged))
         self.threshold = resolution + _CHURN_MARGIN * max(0.0, self.churn)
 
     def line(self, since: float) -> Trend | None:

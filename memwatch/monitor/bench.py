@@ -8,6 +8,9 @@ import sys
 from collections.abc import Callable
 
 from memwatch.adapter import runtime
+from memwatch.adapter.model_files import load_model
+from memwatch.adapter.models import KerasModel, Model, is_keras_model
+from memwatch.adapter.placement import Placement
 from memwatch.monitor.environment import describe_environment
 from memwatch.monitor.inspection import Inspection
 from memwatch.monitor.remedies import REMEDIES
@@ -15,7 +18,8 @@ from memwatch.monitor.subject import LocalSubject
 from memwatch.result import Cap, Diagnosis, Environment, Instrument, Result, Sample
 from memwatch.suite import loading
 from memwatch.suite.scenario import Listing
-from memwatch.suite.targets import Target
+from memwatch.suite.targets import ModelFile, Target
+from memwatch.suite.workload import Workload
 
 
 class Bench:
@@ -24,6 +28,8 @@ class Bench:
         self._cleanup = contextlib.ExitStack()
         atexit.register(self._cleanup.close)  # for a step that raises
         self._settings_at_start = runtime.import_time_settings()
+        self.model: Model | None = None
+        self.place(Workload())
 
     def list_file(self, source: str) -> list[Listing]:
         return [entry.listing for entry in loading.scenarios_in(source)]
@@ -37,15 +43,33 @@ class Bench:
         for _ in range(2):
             runtime.warm_up()
 
+    def place(self, workload: Workload) -> None:
+        self._workload, self.placement = workload, Placement(workload)
+
     def load(self, target: Target) -> Listing:
+        self._target = target
+        self._modules = [loading.import_source(source)[0] for source in self._workload.imports]
+        if isinstance(target, ModelFile):
+            return Listing(target.name)
         self._scenario = loading.load(target)
         return self._scenario.listing
 
+    def prepare(self) -> None:
+        """Run the set-up, which gives either a model or a step."""
+        with self.placement.scope():
+            if isinstance(self._target, ModelFile):
+                self.model = load_model(self._target.path, self._workload, self._modules)
+                return
+            prepared = self._cleanup.enter_context(self._scenario.prepared())
+            if is_keras_model(prepared):
+                self.model = KerasModel(prepared, self._workload.shapes)
+            else:
+                self.step = loading.check_step(prepared, self._scenario.listing.name)
+
     def set_up(self) -> None:
-        name = self._scenario.listing.name
-        self._step = loading.check_step(
-            self._cleanup.enter_context(self._scenario.prepared()), name
-        )
+        self.prepare()
+        if self.model:
+            self.step = self.placement.step_of(self.model)
 
     def changed_import_settings(self) -> bool:
         """Whether the user's code set a variable that TensorFlow reads only as it is imported."""
@@ -57,21 +81,21 @@ class Bench:
         if not gc.get_freeze_count():  # a spawned worker; a fork inherits the launcher's freeze
             gc.collect()
             gc.freeze()
-        self._subject = LocalSubject(self._step, runtime.clear_session if clear_session else None)
-        self._inspection = Inspection(self._step, self._subject)
-        return self._subject.instrument, describe_environment(self._subject.instrument)
+        self.subject = LocalSubject(self.step, runtime.clear_session if clear_session else None)
+        self.inspection = Inspection(self.step, self.subject)
+        return self.subject.instrument, describe_environment(self.subject.instrument)
 
     def advance(self, iterations: int, seconds: float) -> int:
-        return self._subject.advance(iterations, seconds)
+        return self.subject.advance(iterations, seconds)
 
     def sample(self) -> Sample:
-        return self._subject.sample()
+        return self.subject.sample()
 
     def weigh_caps(self) -> list[Cap]:
-        return self._inspection.caps(destructive=True)
+        return self.inspection.caps(destructive=True)
 
     def look_at_python(self, result: Result) -> Diagnosis:
-        self._explainer = self._inspection.explainer(result)
+        self._explainer = self.inspection.explainer(result)
         return self._explainer.look_at_python()
 
     def look_at_native(self) -> Diagnosis:
@@ -80,8 +104,8 @@ class Bench:
     def apply_remedy(self, name: str, holder: str | None) -> None:
         action: Callable[[], object] | None = REMEDIES[name].between_epochs
         if holder:
-            action = self._inspection.emptier(holder)
-        self._subject.between_epochs = action
+            action = self.inspection.emptier(holder)
+        self.subject.between_epochs = action
 
     def tear_down(self) -> None:
         self._cleanup.close()

@@ -1,10 +1,12 @@
 """The explainer's tools, wired to a step in this process."""
 
+import dataclasses
 from collections.abc import Callable
 
 from memwatch.adapter.objects import TensorFlowObjects
 from memwatch.errors import MemwatchError
 from memwatch.explain import containers
+from memwatch.explain.allocations import Advance
 from memwatch.explain.caps import CapWatch
 from memwatch.explain.explainer import Explainer
 from memwatch.explain.paths import follow
@@ -27,8 +29,9 @@ class Inspection:
         weigh = self._subject.live_bytes if destructive else None
         return self._caps.filling(self._subject.iterations, weigh)
 
-    def explainer(self, result: Result) -> Explainer:
-        return Explainer(self._scene, result, quick_counters(self._subject.sampler))
+    def explainer(self, result: Result, advance: Advance | None = None) -> Explainer:
+        scene = dataclasses.replace(self._scene, advance=advance or self._scene.advance)
+        return Explainer(scene, result, quick_counters(self._subject.sampler))
 
     def emptier(self, holder: str) -> Callable[[], object]:
         """A function that empties the container at a path that the explainer gave."""

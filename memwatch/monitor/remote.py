@@ -4,12 +4,13 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from memwatch.monitor.bench import Bench
 from memwatch.result import Sample
 from memwatch.suite.scenario import Listing
 from memwatch.suite.targets import Target
+from memwatch.suite.workload import Workload
 from memwatch.workers.launcher import Launcher
 from memwatch.workers.worker import Limits, Worker
 
@@ -21,6 +22,7 @@ class Workshop:
     launcher: Launcher
     limits: Limits
     on_output: Callable[[str], None] | None = None
+    workload: Workload = field(default_factory=Workload)
 
     @contextlib.contextmanager
     def bench(self, spawn_with: dict[str, str] | None = None) -> Iterator[Worker[Bench]]:
@@ -39,6 +41,7 @@ class Workshop:
     ) -> Iterator["RemoteSubject"]:
         for spawn_with in (variables, variables or {}):
             with self.bench(spawn_with) as worker:
+                worker.call(Bench.place, self.workload)
                 listing = worker.call(Bench.load, target)
                 worker.call(Bench.set_up)
                 # In a fork, the user's variables came too late; a new interpreter will heed them.

@@ -3,7 +3,7 @@
 import functools
 import signal
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from typing import Self
@@ -55,7 +55,7 @@ class Runner:
 
     def list_file(self, source: str, timeout: float | None = None) -> list[Listing]:
         try:
-            with Workshop(self._launcher, Limits(self._memory, timeout)).bench() as worker:
+            with Workshop(self.launcher, Limits(self._memory, timeout)).bench() as worker:
                 return worker.call(Bench.list_file, source)
         except WorkerFailed as failed:
             cause = failed.failure.cause
@@ -70,7 +70,7 @@ class Runner:
 
     def run(self, plan: list[tuple[Target, Settings]], gate: Gate | None = None) -> Run:
         """With a gate, each result is reviewed; its summary is the caller's to add."""
-        launcher = self._launcher
+        launcher = self.launcher
         # Imported only now: SciPy loads here while the launcher loads TensorFlow.
         from memwatch.monitor.trial import Trial
 
@@ -84,18 +84,7 @@ class Runner:
                 Trial(target, settings, Workshop(launcher, limits, printed), self._observer, gate)
             )
         self._observer.planned([target.name for target, _ in plan])
-        with self._stopping_on_signals() as signals, ThreadPoolExecutor(jobs) as pool:
-            try:
-                launcher.wait_until_ready()
-                self._observer.printed("TensorFlow", launcher.log.read_text(errors="replace"))
-                futures = [pool.submit(trial.run) for trial in trials]
-                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                    future.result()
-            except Stopped:
-                pass
-            except BaseException:
-                launcher.stop()
-                raise
+        signals = self.drive([trial.run for trial in trials], jobs)
         environments = (trial.environment for trial in trials if trial.environment)
         run = Run(
             environment=next(environments, None) or describe_environment(),
@@ -106,8 +95,25 @@ class Runner:
             raise Interrupted(run, signals[0])
         return run
 
+    def drive(self, tasks: list[Callable[[], None]], jobs: int) -> list[int]:
+        """Run tasks that use workers, `jobs` at a time. Gives the signals that cut them short."""
+        launcher = self.launcher
+        with self._stopping_on_signals() as signals, ThreadPoolExecutor(jobs) as pool:
+            try:
+                launcher.wait_until_ready()
+                self._observer.printed("TensorFlow", launcher.log.read_text(errors="replace"))
+                futures = [pool.submit(task) for task in tasks]
+                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                    future.result()
+            except Stopped:
+                pass
+            except BaseException:
+                launcher.stop()
+                raise
+        return signals
+
     @functools.cached_property
-    def _launcher(self) -> Launcher:
+    def launcher(self) -> Launcher:
         return self._stack.enter_context(Launcher([Bench.__module__], fork=not self._spawn))
 
     @contextmanager
@@ -116,7 +122,7 @@ class Runner:
 
         def stop(number: int, frame: object) -> None:
             received.append(number)
-            self._launcher.stop()
+            self.launcher.stop()
 
         on_main_thread = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()

@@ -60,10 +60,14 @@ class LocalSubject:
             done += 1
             if clock() > deadline:
                 break
-        self._seconds += clock() - started
-        self.iterations += done
-        runtime.drop_scalar_cache()
+        self.count(done, clock() - started)
         return done
+
+    def count(self, iterations: int, seconds: float) -> None:
+        """Book calls of the step that have been made."""
+        self._seconds += seconds
+        self.iterations += iterations
+        runtime.drop_scalar_cache()
 
     def sample(self) -> Sample:
         if self.between_epochs and self.iterations:

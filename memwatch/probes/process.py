@@ -38,6 +38,24 @@ def read_process(pid: int | None = None, *, shared_once: bool = False) -> Proces
     )
 
 
+def family(pid: int) -> list[psutil.Process]:
+    try:
+        worker = psutil.Process(pid)
+        return [worker, *worker.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def family_memory(pid: int, cap: float) -> int:
+    """Resident bytes. Shared pages are counted once, which is slow, only if they could matter."""
+    members = family(pid)
+    total = sum(read_each(members, lambda member: member.memory_info().rss))
+    if total > cap and len(members) > 1:
+        with contextlib.suppress(psutil.Error):
+            return int(members[0].memory_info().rss) + added_by(members[1:], members[0])
+    return total
+
+
 def added_by(children: list[psutil.Process], parent: psutil.Process) -> int:
     """What children add to their parent's resident memory, with each shared page counted once."""
     readings = read_each(children, psutil.Process.memory_full_info)

@@ -1,13 +1,29 @@
 """A saved run, or a recording judged into one."""
 
+from collections import Counter
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from memwatch.recording.file import is_recording, read_recording
 from memwatch.result import Run
 from memwatch.result.storage import load_run
 
 
-def open_run(path: Path) -> Run:
+def open_run(*paths: Path) -> Run:
+    runs = list(map(_open, paths))
+    results, uses = [], Counter[str]()
+    for result in (result for run in runs for result in run.results):
+        uses[result.name] += 1
+        again = uses[result.name]
+        results.append(result if again == 1 else replace(result, name=f"{result.name} ({again})"))
+    if len(runs) == 1:
+        return replace(runs[0], results=results)
+    interrupted = any(run.interrupted for run in runs)
+    return Run(environment=runs[0].environment, interrupted=interrupted, results=results)
+
+
+def _open(path: Path) -> Run:
     if not is_recording(path):
         return load_run(path)
     from memwatch.recording.conclusion import conclude  # SciPy takes a second to import

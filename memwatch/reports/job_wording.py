@@ -24,7 +24,8 @@ def job_rows(result: Result, job: Job) -> Iterator[Row]:
         rates.append(f"{format_size(job.bytes_per_step)} a step")
     if result.bytes_per_hour is not None:
         rates.append(f"{format_size(result.bytes_per_hour)} an hour")
-    yield Row("rate", ", ".join(rates))
+    is_noise = result.verdict != "inconclusive" and not result.growth
+    yield Row("rate", ", ".join(rates) + (" (within the noise)" if is_noise else ""))
     if job.tolerance_share:
         share = f"{format_number(100 * job.tolerance_share)}% of the process over the whole job"
         yield Row("tolerance", f"{format_size(result.tolerance)} {result.per_unit} ({share})")

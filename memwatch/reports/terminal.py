@@ -10,8 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from memwatch.reports import wording
+from memwatch.reports.job_wording import plan_rows
 from memwatch.reports.text import BARS, Row, one_line, printable, sparkline
-from memwatch.result import SIGNALS, Result, Run
+from memwatch.result import SIGNALS, Plan, Result, Run
 from memwatch.units import format_size, plural
 
 _ASCII_BARS = str.maketrans(BARS, "_.-=+*%#")
@@ -42,15 +43,23 @@ def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
     alone = len(run.results) == 1
     for result in run.results:
         # Against a baseline, what passes is old news.
-        news = not run.comparison and (result.diagnosis or result.notes)
+        news = not run.comparison and (result.diagnosis or result.notes or result.job)
         if alone or verbose or result.exit_code or news:
-            _print_details(result, console, epochs=alone or verbose, verbose=verbose)
+            _print_details(
+                result, console, epochs=verbose or (alone and not result.job), verbose=verbose
+            )
     if run.results:
         _print_table(console, _summary_table(run.results, console))
     if run.comparison:
         console.print("\nAgainst the baseline:")
         _print_rows(wording.comparison_rows(run.comparison), console)
     console.print(f"{wording.outcome(run)}: {wording.tally(run.results)}")
+
+
+def print_plan(name: str, plan: Plan, console: Console) -> None:
+    console.print(Text("plan  ") + Text(one_line(name), "bold"))
+    _print_rows(list(plan_rows(plan)), console)
+    console.print()
 
 
 def print_job(result: Result, console: Console, *, verbose: bool) -> None:

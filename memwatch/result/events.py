@@ -9,6 +9,7 @@ from memwatch.result.diagnosis import Diagnosis
 from memwatch.result.job import Performance, Plan
 from memwatch.result.measurement import Cap, Instrument, Sample
 from memwatch.result.run import Environment, Failure
+from memwatch.units import parse_share, parse_size
 
 RECORDING_FORMAT = 1
 
@@ -19,6 +20,13 @@ class Tolerance(Struct, frozen=True, omit_defaults=True):
     bytes_per_iteration: float = 0.0
     share: float | None = None
     """Of the process, over the whole job."""
+
+    @classmethod
+    def parse(cls, value: str | float) -> "Tolerance":
+        """From a size or a percentage."""
+        if str(value).strip().endswith("%"):
+            return cls(share=parse_share(value))
+        return cls(bytes_per_iteration=parse_size(value))
 
 
 class Limit(Struct, frozen=True):

@@ -16,12 +16,12 @@ from types import ModuleType
 from memwatch.errors import MemwatchError, nearest
 from memwatch.suite.builtin import BUILTIN_PACKAGE, builtin_scenarios
 from memwatch.suite.scenario import Listing, Scenario, Step, registered
-from memwatch.suite.targets import Attribute, Builtin, Registered, Snippet, Target, is_file
+from memwatch.suite.targets import Attribute, Builtin, CodeTarget, Registered, Snippet, is_file
 
 SNIPPET_FILES = ("<setup>", "<code>")
 
 
-def load(target: Target) -> Scenario:
+def load(target: CodeTarget) -> Scenario:
     match target:
         case Builtin():
             return builtin_scenarios()[target.name]
@@ -34,7 +34,7 @@ def load(target: Target) -> Scenario:
 
 
 def scenarios_in(source: str) -> list[Scenario]:
-    module, found = _import(source)
+    module, found = import_source(source)
     if not found:
         example = "step" if "step" in vars(module) else next(iter(_functions(module)), "function")
         raise MemwatchError(
@@ -81,7 +81,7 @@ def _named(name: str, found: list[Scenario], source: str) -> Scenario:
 
 
 def _from_attribute(target: Attribute) -> Scenario:
-    module, found = _import(target.source)
+    module, found = import_source(target.source)
     names = [entry.listing.name for entry in found]
     try:
         step: object = functools.reduce(getattr, target.attribute.split("."), module)
@@ -126,7 +126,7 @@ def _functions(module: ModuleType) -> list[str]:
     ]
 
 
-def _import(source: str) -> tuple[ModuleType, list[Scenario]]:
+def import_source(source: str) -> tuple[ModuleType, list[Scenario]]:
     """The module, and the scenarios that importing it registered."""
     already = len(registered)
     try:

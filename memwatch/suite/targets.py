@@ -8,6 +8,7 @@ from pathlib import Path
 
 from memwatch.errors import MemwatchError, nearest
 from memwatch.suite.builtin import builtin_scenarios
+from memwatch.suite.model_paths import checked_model, names_a_model
 from memwatch.suite.scenario import Listing
 
 
@@ -39,7 +40,16 @@ class Snippet:
     setup: str
 
 
-Target = Builtin | Attribute | Registered | Snippet
+@dataclass(frozen=True)
+class ModelFile:
+    """A `.keras` file or a SavedModel folder."""
+
+    name: str
+    path: str
+
+
+CodeTarget = Builtin | Attribute | Registered | Snippet
+Target = CodeTarget | ModelFile
 ListFile = Callable[[str], list[Listing]]
 
 
@@ -72,9 +82,11 @@ def snippet(code: str, setup: str) -> Snippet:
 
 def match_builtin(pattern: str) -> list[str]:
     known = builtin_scenarios()
-    if names := [name for name in known if fnmatch.fnmatchcase(name, pattern)]:
+    patterns = (pattern, f"{pattern}.train", f"{pattern}.infer")  # a model's name is both forms
+    if names := [name for name in known if any(fnmatch.fnmatchcase(name, p) for p in patterns)]:
         return names
-    hint = nearest(pattern, known) or "see `memwatch list`, or give file.py:function"
+    models = (name.removesuffix(".train") for name in known if name.endswith(".train"))
+    hint = nearest(pattern, [*known, *models]) or "see `memwatch list`, or give file.py:function"
     raise MemwatchError(f"no scenario matches {pattern!r}; {hint}")
 
 
@@ -91,6 +103,8 @@ def existing_file(source: str) -> str:
 
 def _parse(text: str, base: str) -> list[Target | str]:
     """Targets, or the path of a file whose scenarios are still to be listed."""
+    if names_a_model(text, path := os.path.join(base, text)):
+        return [ModelFile(text, checked_model(path))]
     source, colon, attribute = text.rpartition(":")
     if not colon or is_file(attribute):  # the colon may be a drive's
         if is_file(text):

@@ -18,6 +18,7 @@ from memwatch.explain.user_code import UserCode
 from memwatch.monitor.environment import describe_environment
 from memwatch.monitor.subject import take_sample
 from memwatch.probes.limits import available_cores, available_memory
+from memwatch.probes.room import LimitGuard, find_limit, room_left
 from memwatch.probes.sampler import Sampler
 from memwatch.result import Environment, Result, Sample
 from memwatch.result.events import Event, Found, Left, Noted, Sampled, Versions
@@ -26,7 +27,6 @@ from memwatch.units import format_size
 from memwatch.watching.clock import Clock
 from memwatch.watching.request import Order, Request, Send
 from memwatch.watching.residue import Residue, pace_of
-from memwatch.watching.room import LimitGuard, find_limit, room_left
 from memwatch.watching.window import Window
 
 if TYPE_CHECKING:

@@ -11,15 +11,15 @@ from memwatch.adapter.objects import TensorFlowObjects
 from memwatch.errors import MemwatchError
 from memwatch.explain.user_code import UserCode, shown_path
 from memwatch.monitor.subject import frozen_heap
+from memwatch.probes.room import find_limit
 from memwatch.result import Failure, Result
-from memwatch.result.events import Ended
+from memwatch.result.events import Ended, Tolerance
 from memwatch.timeline import spans
 from memwatch.timeline.recorder import Recorder
 from memwatch.units import parse_size
 from memwatch.watching.agent import Agent
 from memwatch.watching.analyst import Analyst
-from memwatch.watching.request import DEFAULT_TOLERANCE, Request, parse_tolerance
-from memwatch.watching.room import find_limit
+from memwatch.watching.request import DEFAULT_TOLERANCE, Request
 from memwatch.watching.tracing import with_timeline
 from memwatch.workers.failures import failure_from
 
@@ -36,7 +36,7 @@ def request_from(
     checkpoint: FilePath | None,
 ) -> Request:
     request = Request(
-        tolerance=parse_tolerance(tolerance),
+        tolerance=Tolerance.parse(tolerance),
         limit=None if limit is None else parse_size(limit),
         explain=explain,
         record=None if record is None else os.path.abspath(record),

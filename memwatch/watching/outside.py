@@ -8,15 +8,14 @@ from pathlib import Path
 import psutil
 
 from memwatch.errors import MemwatchError
-from memwatch.probes.process import read_process
+from memwatch.probes.process import family, read_process
+from memwatch.probes.room import LimitGuard, find_limit, room_left
 from memwatch.result import Environment, Instrument, Run, Sample
 from memwatch.result.events import Ended, Found, Noted, Sampled, Versions
 from memwatch.units import format_size
 from memwatch.watching.analyst import Analyst
 from memwatch.watching.clock import Clock
 from memwatch.watching.request import Request
-from memwatch.watching.room import LimitGuard, find_limit, room_left
-from memwatch.workers.processes import family
 
 _INSTRUMENT = Instrument(
     "psutil", 2 << 20, signals=("rss", "child_memory", "descriptors", "threads", "children"),

@@ -10,7 +10,6 @@ from memwatch.errors import MemwatchError
 from memwatch.files import check_writable
 from memwatch.result import Result
 from memwatch.result.events import Event, Tolerance
-from memwatch.units import parse_share, parse_size
 
 DEFAULT_TOLERANCE = "1%"
 
@@ -55,10 +54,3 @@ class Order(Struct, frozen=True):
 
 
 Send = Callable[[Event], Order | None]
-
-
-def parse_tolerance(value: str | float) -> Tolerance:
-    """A size is for each iteration; a percentage is of the process, over the whole job."""
-    if str(value).strip().endswith("%"):
-        return Tolerance(share=parse_share(value))
-    return Tolerance(bytes_per_iteration=parse_size(value))

@@ -19,12 +19,12 @@ from msgspec.structs import replace
 
 from memwatch.errors import MemwatchError
 from memwatch.probes.limits import out_of_memory_kills
+from memwatch.probes.room import find_limit
 from memwatch.result import Failure, Run
 from memwatch.result.events import Ended, Event, Noted, encode_line
 from memwatch.watching.job_main import BOOTSTRAP, Brief
 from memwatch.watching.relay import Relay
 from memwatch.watching.request import Request
-from memwatch.watching.room import find_limit
 from memwatch.watching.script import Script
 from memwatch.watching.tracing import with_timeline
 from memwatch.workers.failures import failure_from_exit

@@ -12,8 +12,9 @@ import traceback
 from typing import Any, BinaryIO
 
 from memwatch.adapter import runtime
+from memwatch.probes.process import family
 from memwatch.workers import worker_main
-from memwatch.workers.processes import adopt_orphans, family, kill_family
+from memwatch.workers.processes import adopt_orphans, kill_family
 
 
 class _Forked:

@@ -8,7 +8,7 @@ import sys
 
 import psutil
 
-from memwatch.probes.process import added_by, read_each
+from memwatch.probes.process import family
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -17,24 +17,6 @@ def adopt_orphans() -> None:
     """On Linux, keep hold of a worker's daemons when the worker itself has gone."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-
-
-def family(pid: int) -> list[psutil.Process]:
-    try:
-        worker = psutil.Process(pid)
-        return [worker, *worker.children(recursive=True)]
-    except psutil.Error:
-        return []
-
-
-def family_memory(pid: int, cap: float) -> int:
-    """Resident bytes. Shared pages are counted once, which is slow, only if they could matter."""
-    members = family(pid)
-    total = sum(read_each(members, lambda member: member.memory_info().rss))
-    if total > cap and len(members) > 1:
-        with contextlib.suppress(psutil.Error):
-            return int(members[0].memory_info().rss) + added_by(members[1:], members[0])
-    return total
 
 
 def kill_family(pid: int) -> None:

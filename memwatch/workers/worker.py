@@ -6,6 +6,7 @@ import secrets
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,11 +16,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 from msgspec.structs import replace
 
+from memwatch.probes.process import family_memory
 from memwatch.result import Failure
 from memwatch.units import format_number, format_size
 from memwatch.workers.failures import failure_from_exit, traceback_from_dump
 from memwatch.workers.launcher import Launcher, Stopped
-from memwatch.workers.processes import family_memory, kill_family
+from memwatch.workers.processes import kill_family
 from memwatch.workers.worker_main import OUTPUT_FILE, STACKS_FILE
 
 Held = TypeVar("Held")
@@ -43,6 +45,9 @@ class WorkerFailed(Exception):
 class Limits:
     memory: float
     seconds: float | None = None
+    poll_seconds: float = _POLL_SECONDS
+    abandoned: threading.Event | None = None
+    """Set when a worker that this one depends on has gone."""
 
 
 class Worker(Generic[Held]):
@@ -115,7 +120,7 @@ class Worker(Generic[Held]):
         try:
             self._channel.send((function, arguments))
             self._check(asked)
-            while not self._channel.poll(_POLL_SECONDS):
+            while not self._channel.poll(self._limits.poll_seconds):
                 self._check(asked)
             value = self._channel.recv()
         except (EOFError, OSError):
@@ -139,6 +144,8 @@ class Worker(Generic[Held]):
         code = self._launcher.request("exit_code", self.pid)
         if code is not None:
             raise self._failed(failure_from_exit(code, self._read(STACKS_FILE)))
+        if self._limits.abandoned and self._limits.abandoned.is_set():
+            raise self._failed(Failure("exit", "it was ended, since another worker had failed"))
         memory, seconds = self._limits.memory, self._limits.seconds
         if family_memory(self.pid, memory) > memory:
             cause = f"it passed its memory cap of {format_size(memory)}; see --max-memory"

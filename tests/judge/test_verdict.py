@@ -3,7 +3,7 @@ import random
 
 import made
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from memwatch.judge.verdict import judge
@@ -79,6 +79,7 @@ def test_a_leak_at_twice_the_stated_limit_is_found_under_the_same_noise(seed, sp
 
 
 @given(seeds, st.sampled_from([-1e8, 1e8]))
+@example(2092, 1e8)  # all three in the part that is judged
 def test_outliers_change_neither_verdict_nor_rate(seed, size):
     marks = made.schedule()
     spikes = set(random.Random(seed).sample(marks[2:-3:3], 3))

@@ -5,8 +5,8 @@ import time
 import psutil
 
 from memwatch.probes.limits import available_memory, membership_of, memory_limit
+from memwatch.probes.process import family_memory
 from memwatch.result.events import Limit
-from memwatch.workers.processes import family_memory
 
 _GIVEN = "as given"
 _RESERVE = 0.05

@@ -1,0 +1,1 @@
+"""Soaking: one long run of a model under a plan, with its speed beside its verdict."""

@@ -1,0 +1,53 @@
+"""What a plan may use: the machine's resources, or those that flags give in their place."""
+
+import json
+import os
+import subprocess
+from typing import NamedTuple
+
+from memwatch.errors import MemwatchError
+
+
+class Resources(NamedTuple):
+    cores: int
+    memory: float
+    gpus: int = 0
+    gpu_memory: float | None = None
+    """Of the smallest card, where that is known."""
+
+
+class Membership(NamedTuple):
+    """This process's place in a cluster that the user has set up."""
+
+    worker: int
+    workers: int
+
+
+def free_gpu_memory() -> float | None:
+    """From the driver, since TensorFlow does not tell."""
+    query = ["nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
+    try:
+        done = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True)
+        return min(map(float, done.stdout.split())) * (1 << 20)
+    except (OSError, subprocess.SubprocessError, ValueError):
+        return None
+
+
+def membership() -> Membership | None:
+    text = os.environ.get("TF_CONFIG", "").strip()
+    if text in ("", "{}"):
+        return None
+    try:
+        config = json.loads(text)
+        chiefs, others = (len(config["cluster"].get(kind, ())) for kind in ("chief", "worker"))
+        index = (
+            int(config["task"]["index"]) + {"chief": 0, "worker": chiefs}[config["task"]["type"]]
+        )
+        if not 0 <= index < chiefs + others:
+            raise ValueError(f"no task {index}")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise MemwatchError(
+            f"TF_CONFIG is not a cluster with this process as a chief or worker ({error!r}); "
+            "correct it, or unset it"
+        ) from None
+    return Membership(index, chiefs + others)

@@ -1,0 +1,101 @@
+"""Jobs with no loop that memwatch knows. They mostly sleep, so they run side by side."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+JOB = """
+    import os, signal, sys, time
+
+    def serve(requests, size):
+        kept = []
+        for _ in range(requests):
+            kept.append(b"x" * size)
+            time.sleep(0.02)
+            if "kill" in sys.argv and os.path.exists("warned"):
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    if "child" in sys.argv and os.fork():
+        os.wait()
+    else:
+        serve(int(sys.argv[1]), int(sys.argv[2]))
+"""
+LEAKS, LEVEL = ("job.py", "700", "200000"), ("job.py", "700", "0")
+ENDLESS = ("job.py", "5000", "200000")
+
+
+@pytest.fixture(scope="module")
+def jobs(shared_project):
+    project = shared_project
+    project.write("job.py", JOB)
+    other = subprocess.Popen([sys.executable, *ENDLESS], cwd=project.folder)
+    commands = {
+        "killed": ("--limit", "16GiB", *ENDLESS, "kill"),
+        "level": ("--fail-on-leak", *LEVEL),
+        "child": ("--fail-on-leak", "--no-explain", *LEAKS, "child"),
+        "command": ("--fail-on-leak", "--", sys.executable, *LEAKS),
+        "pid": ("--pid", other.pid, "--duration", "14"),
+        "stopped": ("--limit", "100MiB", "--stop-before-limit", *ENDLESS),
+    }
+    started = {
+        name: project.start("watch", "--json", f"{name}.json", *words)
+        for name, words in commands.items()
+    }
+    try:
+        warning = ""
+        while "forecast" not in warning and (line := started["killed"].stderr.readline()):
+            warning += line
+        project.write("warned", "")
+        for name, process in started.items():
+            process.errors = process.communicate(timeout=200)[1]
+            process.result = json.loads((project.folder / f"{name}.json").read_text())["results"][0]
+    finally:
+        other.kill()
+        other.wait()
+    started["killed"].warning = warning
+    return started
+
+
+def test_it_warns_with_the_line_and_a_forecast_while_the_job_runs(jobs, shared_project):
+    warning = jobs["killed"].warning
+    assert f"job.py:{shared_project.line_of('job.py', 'kept.append')}" in warning
+    assert "serve().<local kept>" in warning
+    assert "at this rate the 16 GiB limit is reached in" in warning
+
+
+def test_it_outlives_a_killed_job_and_leaves_the_recording(jobs, shared_project):
+    killed = jobs["killed"]
+    assert killed.returncode == 137
+    assert killed.result["verdict"] == "leak"
+    assert "SIGKILL" in killed.errors
+    (recording,) = shared_project.folder.glob("memwatch-*.jsonl")
+    assert recording.name in killed.errors
+    recording.write_bytes(recording.read_bytes()[:-20])  # as if memwatch had been killed too
+    shown = shared_project.memwatch("report", recording).stdout
+    assert shown.startswith("leak") and "kept.append" in shown and "has no end" in shown
+
+
+def test_it_says_nothing_until_the_end_while_all_is_well(jobs):
+    assert jobs["level"].returncode == 0
+    assert jobs["level"].errors.count("memwatch: ") == 1
+    assert jobs["level"].errors.lstrip().startswith("memwatch: clean")
+
+
+def test_a_worker_process_counts_and_fails_the_gate(jobs):
+    assert (jobs["child"].returncode, jobs["child"].result["signal"]) == (1, "child_memory")
+
+
+@pytest.mark.parametrize(("name", "code"), [("command", 1), ("pid", 0)])
+def test_from_outside_it_finds_the_leak_and_says_what_it_cannot_see(jobs, name, code):
+    result = jobs[name].result
+    assert (jobs[name].returncode, result["verdict"], result["signal"]) == (code, "leak", "rss")
+    assert result["diagnosis"] is None
+    assert any("from outside" in note for note in result["notes"])
+
+
+def test_when_asked_it_stops_the_job_short_of_the_limit(jobs):
+    stopped = jobs["stopped"]
+    assert stopped.returncode == 143
+    assert "short of the 100 MiB limit" in stopped.errors
