@@ -11,7 +11,9 @@ from memwatch.units import format_size
 
 
 def main():
-    run = run_memwatch("models.*", "--duration", "30s", "--no-explain", *sys.argv[1:], command="soak")
+    run = run_memwatch(
+        "models.*", "--duration", "30s", "--no-explain", *sys.argv[1:], command="soak"
+    )
     rows = []
     for result in run["results"]:
         predicted, measured = result["plan"]["predicted_peak_bytes"], result["peak_bytes"]

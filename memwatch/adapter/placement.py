@@ -19,12 +19,13 @@ class Placement:
         self._batch_size = workload.batch_size
         self._strategy: Any = None
         self._is_cluster = workload.strategy == "multi-worker"
+        if workload.cluster:
+            os.environ["TF_CONFIG"] = workload.cluster
         if workload.strategy == "mirrored":
             self._strategy = _mirrored(workload.replicas)
         elif self._is_cluster:
             import tensorflow as tf
 
-            os.environ["TF_CONFIG"] = workload.cluster or os.environ["TF_CONFIG"]
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:

@@ -30,6 +30,8 @@ class LoopRecord:
     latest: Sampled | None = None
     capped: Capped | None = None
     has_ended: bool = False
+    traced_to: int = 0
+    """The iteration up to which tracing saw the growth go on."""
 
     @property
     def period(self) -> tuple[float, float]:
@@ -45,7 +47,7 @@ class LoopRecord:
         yield from (Sampled(number, sample) for sample in self.series.samples()[:-1])
         yield from filter(None, (self.latest, self.capped))
         if self.diagnosis:
-            yield Explained(number, self.diagnosis)
+            yield Explained(number, self.diagnosis, iteration=self.traced_to)
         if self.has_ended:
             yield Left(number)
 
@@ -90,6 +92,7 @@ class Journal:
                 loop.capped = event
             case Explained() if event.diagnosis.sites or not (loop.diagnosis or Diagnosis()).sites:
                 loop.diagnosis = event.diagnosis
+                loop.traced_to = event.iteration if event.diagnosis.leaks else 0
 
     def events(self) -> Iterator[Event]:
         """The fewest that give this journal again."""

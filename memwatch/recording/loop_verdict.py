@@ -22,7 +22,8 @@ def judge_loop(began: Began, loop: LoopRecord, leniency: float = 1.0) -> Result:
     planned = None if loop.has_ended else found.planned
     tolerance = began.tolerance.bytes_per_iteration
     if began.tolerance.share is not None:
-        tolerance = allowance(began, samples) / max(planned or 1, samples[-1].iteration)
+        length = max(planned or 1, samples[-1].iteration, loop.traced_to)
+        tolerance = allowance(began, samples) / length
 
     def judged(part: Sequence[Sample]) -> Result:
         return judge(

@@ -90,6 +90,8 @@ class Explained(_Event, frozen=True):
     loop: int
     diagnosis: Diagnosis
     final: bool = True
+    iteration: int = 0
+    """How far the loop has come. It is not sampled while it is traced."""
 
 
 class Noted(_Event, frozen=True):

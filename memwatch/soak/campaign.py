@@ -13,6 +13,7 @@ from memwatch.monitor.runner import Interrupted, Runner
 from memwatch.probes.limits import available_cores, available_memory
 from memwatch.result import Plan, Run
 from memwatch.soak import in_worker
+from memwatch.soak.cluster import loopback_configs
 from memwatch.soak.planner import Wishes, make_plan, with_jobs
 from memwatch.soak.resources import Resources, free_gpu_memory
 from memwatch.soak.soaking import Soaking, Terms, worker_names
@@ -55,7 +56,7 @@ class Campaign:
     def plan(self, targets: list[Target], spec: Spec, wishes: Wishes) -> dict[Target, Plan]:
         plans = []
         for target in targets:
-            size, bare_process, gpus = self._survey(target)
+            size, bare_process, gpus = self._survey(target, wishes)
             resources = spec.over(gpus)
             plan = make_plan(target.name, size, bare_process, resources, wishes)
             if size is None and plan.strategy == "mirrored" and isinstance(target, Attribute):
@@ -95,10 +96,14 @@ class Campaign:
         printed = functools.partial(self._observer.printed, target.name)
         return Workshop(self._runner.launcher, limits, printed, self._workload)
 
-    def _survey(self, target: Target) -> in_worker.Survey:
+    def _survey(self, target: Target, wishes: Wishes) -> in_worker.Survey:
+        workload = self._workload
+        if wishes.cluster or wishes.strategy == "multi-worker":
+            # A cluster of its own, for a file that reads TF_CONFIG or joins the cluster.
+            workload = dataclasses.replace(workload, cluster=loopback_configs(1)[0])
         try:
             with self._workshop(target, Limits(self._memory)).bench() as worker:
-                return worker.call(in_worker.survey, target, self._workload)
+                return worker.call(in_worker.survey, target, workload)
         except WorkerFailed as failed:
             cause = failed.failure.cause.partition("; see --")[0]
             if failed.failure.kind != "target":

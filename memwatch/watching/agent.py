@@ -21,7 +21,7 @@ from memwatch.probes.limits import available_cores, available_memory
 from memwatch.probes.room import LimitGuard, find_limit, room_left
 from memwatch.probes.sampler import Sampler
 from memwatch.result import Environment, Result, Sample
-from memwatch.result.events import Event, Found, Left, Noted, Sampled, Versions
+from memwatch.result.events import Capped, Event, Found, Left, Noted, Sampled, Versions
 from memwatch.timeline.spans import span
 from memwatch.units import format_size
 from memwatch.watching.clock import Clock
@@ -149,6 +149,8 @@ class Agent:
         if not clock.is_known:
             loop = (clock.number, clock.unit, clock.description)
             self.send(Found(*loop, self._instrument, clock.planned, clock.first))
+        if clock.cap:
+            self.send(Capped(clock.number, clock.count, [clock.cap()]))
         seconds = round(self.seconds - residue.seconds, 4)
         sample = residue.removed_from(take_sample(self.sampler, clock.count, seconds))
         if self._explaining and self._explaining[0] is clock:

@@ -83,7 +83,7 @@ class Analyst:
             return Run(environment=self.journal.environment, results=[conclude(self.journal)])
 
     def _review(self, loop: LoopRecord, event: Sampled | Capped | Explained) -> Order | None:
-        if isinstance(event, Sampled) and not self._is_worth_judging(loop):
+        if not (isinstance(event, Explained) or self._is_worth_judging(loop)):
             return None
         early = judge_loop(self.journal.began, loop, _EARLY)
         if isinstance(event, Capped):

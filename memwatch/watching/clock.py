@@ -3,6 +3,8 @@
 import random
 from collections.abc import Callable
 
+from memwatch.result import Cap
+
 _EARLY_SAMPLES = 24
 _EARLY_GROWTH = 0.25
 _AGE_SHARE = 0.07
@@ -23,6 +25,8 @@ class Clock:
         """Whether the analyst has heard of this run of the loop."""
         self.stop: Callable[[], None] | None = None
         """A gentler way to end the loop than by exiting."""
+        self.cap: Callable[[], Cap] | None = None
+        """What the loop is known to gather, by design."""
         self.model: Callable[[], object] = lambda: None
         """A weak reference to the model that the loop runs, where that is known."""
         self._early_left = _EARLY_SAMPLES

@@ -24,12 +24,22 @@ from memwatch.watching.request import Order, Send
 from memwatch.watching.window import Window
 
 _NO_REMEDY = "no remedy was tried: that takes a fresh worker, as `memwatch run` has"
-_PROFILED = "native allocations were not traced: a profiler or --trace-calls has the hook for that"
+_NOT_NATIVE = "native allocations were not traced"
+_PROFILED = f"{_NOT_NATIVE}: a profiler or --trace-calls has the hook for that"
+_MOST_OF_IT = 0.5
 _FRAMES_KEEP_LOCALS = sys.version_info < (3, 13)
 
 
 class _Bounded(Exception):
     """A container with a cap accounts for the growth."""
+
+
+def _is_enough(diagnosis: Diagnosis) -> bool:
+    """Native tracing would only refine the share, which is not worth the job's time."""
+    first = diagnosis.leaks[0] if diagnosis.leaks else None
+    if not (first and first.sites and first.holder):
+        return False
+    return bool(first.known) or (diagnosis.explained_share or 1) >= _MOST_OF_IT
 
 
 class Inquiry:
@@ -53,13 +63,13 @@ class Inquiry:
         try:
             self._caps = CapWatch(self._home, self._code, self._scene.framework)
             diagnosis = self._explainer.look_at_python()
-            # Native tracing would only refine the share, which is not worth the job's time.
-            if diagnosis.sites and diagnosis.retained_by and (diagnosis.explained_share or 1) > 0.5:
-                self._report(diagnosis, _NO_REMEDY)
+            if _is_enough(diagnosis):
+                is_short = (diagnosis.explained_share or 1) < _MOST_OF_IT
+                self._report(diagnosis, *[_NOT_NATIVE] * is_short, _NO_REMEDY)
             elif self._is_profiled:
                 self._report(diagnosis, _PROFILED)
             else:
-                self._report(diagnosis, "native allocations had not been traced yet", final=False)
+                self._report(diagnosis, _NOT_NATIVE, final=False)
                 self._report(self._explainer.look_at_native(), _NO_REMEDY)
         except _Bounded:
             pass
@@ -73,10 +83,11 @@ class Inquiry:
             del self._explainer, self._scene
             return_freed_memory()
 
-    def _report(self, diagnosis: Diagnosis, missing: str, *, final: bool = True) -> None:
+    def _report(self, diagnosis: Diagnosis, *missing: str, final: bool = True) -> None:
         seconds = time.monotonic() - self._started
-        diagnosis = replace(diagnosis, missing=[*diagnosis.missing, missing], seconds=seconds)
-        self._send(Explained(self._window.clock.number, diagnosis, final))
+        diagnosis = replace(diagnosis, missing=[*diagnosis.missing, *missing], seconds=seconds)
+        clock = self._window.clock
+        self._send(Explained(clock.number, diagnosis, final, clock.count))
 
     def _advance(self, iterations: int, seconds: float) -> int:
         self._drop_copied_locals()

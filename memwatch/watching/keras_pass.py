@@ -5,7 +5,6 @@ from typing import Any
 
 from memwatch.adapter.objects import TensorFlowObjects
 from memwatch.result import Cap
-from memwatch.result.events import Capped
 from memwatch.timeline import spans
 from memwatch.watching.agent import Agent, exit_job
 
@@ -71,8 +70,6 @@ class KerasPass:
     def batch_begins(self) -> None:
         agent, batches = self._agent, self._batches
         if self._counts_batches:
-            if self._output_bytes and batches.is_known and batches.is_due(agent.seconds):
-                agent.send(Capped(batches.number, batches.count, [self._outputs()]))
             agent.beat(batches, self._stride)
         elif agent.seconds >= self._batches_from:
             self._counts_batches = True
@@ -88,11 +85,12 @@ class KerasPass:
         self._end_span("batch")
         if outputs is not None and not self._output_bytes:
             self._output_bytes = TensorFlowObjects().bytes_in(outputs) // self._stride
+            self._batches.cap = self._outputs
 
     def end(self, *, finished: bool) -> None:
         self._end_span(self._method)
         for clock in (self._epochs, self._batches):
-            clock.stop = None
+            clock.stop = clock.cap = None
             self._agent.leave(clock, finished=finished and not self._agent.has_stopped)
 
     def _batches_left(self) -> int | None:

@@ -4,8 +4,8 @@ import pytest
 
 from memwatch.recording.conclusion import conclude
 from memwatch.reports.wording import plain_text
-from memwatch.result import Cap
-from memwatch.result.events import Capped, Ended
+from memwatch.result import Cap, Diagnosis, Leak
+from memwatch.result.events import Capped, Ended, Explained
 
 MB = 1_000_000
 
@@ -42,6 +42,14 @@ def test_the_forecast_names_the_time_and_the_epoch(job, planned, ending):
     job.loop("epoch", range(11), lambda e: 390 * MB * e, pace=360, planned=planned, ends=False)
     forecast = f"at this rate the 16 GiB limit is reached in 3 h 9 min, near epoch 41{ending}"
     assert forecast in plain_text(verdict(job))
+
+
+def test_growth_that_was_traced_to_the_end_counts_as_watched(job):
+    job.loop("call", range(1, 300, 10), lambda call: 20_000 * call)
+    assert verdict(job).verdict == "clean"
+    leaks = [Leak(fingerprint="f", bytes_per_iteration=20_000, share=1)]
+    job.add(Explained(0, Diagnosis(leaks=leaks), iteration=1200))
+    assert verdict(job).verdict == "leak"
 
 
 def test_epochs_speak_for_the_batches_in_them(job):

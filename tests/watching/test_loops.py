@@ -6,7 +6,7 @@ from memwatch.recording.file import read_recording
 from memwatch.recording.loop_verdict import judge_loop
 
 SCRIPT = """
-    import gc, traceback, weakref
+    import traceback, weakref
     import keras, numpy as np, tensorflow as tf
     from tensorflow.python.eager import context
 
@@ -37,16 +37,17 @@ SCRIPT = """
     except ValueError:
         print("in the traceback:", "memwatch/" in traceback.format_exc())
     retrace()
-    model.fit(x, y, batch_size=8, verbose=0, callbacks=[keras.callbacks.LambdaCallback(
-        on_train_batch_begin=lambda *_: keras.backend.clear_session.__dict__.setdefault(
-            "kept", []).append(bytearray(1 << 20)))])
+    kept = []
+    keep = lambda batch, logs: kept.append(bytearray(1 << 14))
+    keeper = keras.callbacks.LambdaCallback(on_train_batch_begin=keep)
+    model.fit(x, y, batch_size=8, callbacks=[keeper], verbose=0)
 """
 
 
 @pytest.fixture(scope="module")
 def watched(shared_project):
     shared_project.write("job.py", SCRIPT)
-    done, result = shared_project.watch("--record", "job.jsonl", "--limit", "1200MiB", "job.py")
+    done, result = shared_project.watch("--record", "job.jsonl", "job.py")
     (journal,) = read_recording(shared_project.folder / "job.jsonl")
 
     def loop(what, text):
@@ -86,5 +87,5 @@ def test_each_kind_of_loop_is_found_and_is_no_leak(watched, what, text):
 
 
 def test_growth_in_each_batch_is_measured(watched):
-    result = watched[2]("batches of fit", "LambdaCallback")
-    assert result.bytes_per_iteration == pytest.approx(1 << 20, rel=0.1)
+    result = watched[2]("batches of fit", "[keeper]")
+    assert result.bytes_per_iteration == pytest.approx(1 << 14, rel=0.1)

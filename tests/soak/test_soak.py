@@ -1,0 +1,167 @@
+"""Real soaks: built-in models, users' files, and each strategy."""
+
+import sys
+
+import pytest
+
+from memwatch.adapter.models import KerasModel
+from memwatch.adapter.sizing import size_of, without_allocating
+from memwatch.suite.builtin import builtin_scenarios, suite_names
+
+SCENARIOS = """
+    import json, os
+    import memwatch
+
+    kept = []
+
+    def model_with(tap):
+        import keras, tensorflow as tf
+
+        class Tap(keras.layers.Layer):
+            def call(self, x):
+                return tf.ensure_shape(tf.numpy_function(tap, [x], x.dtype), x.shape)
+
+        model = keras.Sequential([keras.Input((4,)), Tap(), keras.layers.Dense(2)])
+        model.compile("sgd", "mse")
+        return model
+
+    def on_worker_1(x):
+        if json.loads(os.environ["TF_CONFIG"])["task"]["index"] == 1:
+            kept.append(bytearray(20_000))
+        return x
+
+    @memwatch.scenario("uneven")
+    def uneven():
+        return model_with(on_worker_1)
+
+    @memwatch.scenario("dies")
+    def dies():
+        index = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
+        calls = iter(range(10**9))
+        return model_with(lambda x: os._exit(7) if index and next(calls) == 50 else x)
+"""
+
+
+def soak(project, *arguments):
+    return project.run(*arguments, command="soak")
+
+
+def test_every_model_has_both_forms_outside_the_suite():
+    models = ["MnistConvnet", "NCF", "DenseNet121", "InceptionV3", "ResNet50", "ResNet101", "VGG16"]
+    models += ["Bert3", "Bert6", "Bert12", "BertLarge"]
+    names = {f"models.{model}.{form}" for model in models for form in ("train", "infer")}
+    assert names == {name for name in builtin_scenarios() if name.startswith("models.")}
+    assert not names & set(suite_names())
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    # BERT-base has 109,482,240, of which 7,087,872 are in each layer; ours adds a two-way head.
+    [("MnistConvnet", 34_826), ("VGG16", 138_357_544), ("Bert3", 109_482_240 - 9 * 7_087_872 + 1538)],
+)
+def test_a_model_is_sized_without_making_its_weights(name, parameters):
+    with without_allocating():
+        size = size_of(KerasModel(builtin_scenarios()[f"models.{name}.train"].set_up(), {}))
+    assert (size.parameters, size.weights) == (parameters, 4 * parameters)
+    assert size.optimizer_state == 2 * size.weights
+    assert size.activations > size.largest_activation > 0
+
+
+def test_a_soak_ends_by_time_and_reports_speed_and_peak(project):
+    done = soak(project, "models.NCF.infer", "--duration", "3s", "--record", "soak.jsonl")
+    (result,) = done.results.values()
+    speed = result["performance"]
+    assert (done.returncode, result["verdict"]) == (0, "clean")
+    assert result["samples"][-1]["seconds"] - result["samples"][1]["seconds"] < 3.5
+    assert 0 < speed["median_seconds"] <= speed["p99_seconds"]
+    assert speed["steps"] + speed["warm_up_steps"] == result["iterations"]
+    assert result["plan"]["predicted_peak_bytes"] == pytest.approx(result["peak_bytes"], rel=0.3)
+    assert done.stdout.startswith("plan  models.NCF.infer")
+    assert "99th percentile" in project.memwatch("report", "soak.jsonl").stdout
+
+
+def test_mirrored_trains_on_logical_cpus_and_ends_by_count(project):
+    flags = ("--strategy", "mirrored", "--iterations", "150", "--batch-size", "4")
+    (result,) = soak(project, "models.MnistConvnet.train", *flags).results.values()
+    assert (result["iterations"], result["plan"]["replicas"], result["failure"]) == (150, 2, None)
+    speed = result["performance"]
+    assert speed["examples_per_second"] == pytest.approx(8 * speed["steps_per_second"])
+    assert result["verdict"] != "leak"
+
+
+def test_two_workers_each_record_and_the_one_that_leaks_is_named(project):
+    project.write("cluster.py", SCENARIOS)
+    flags = ("--strategy", "multi-worker", "--iterations", "1200", "--record", "soak.jsonl")
+    done = soak(project, "cluster.py:uneven", *flags)
+    first, second = done.results.values()
+    assert (done.returncode, first["iterations"], second["iterations"]) == (1, 1200, 1200)
+    assert first["verdict"] != "leak" == second["verdict"]
+    assert second["bytes_per_iteration"] == pytest.approx(20_000, rel=0.1)
+    assert second["diagnosis"]["sites"][0]["line"] == project.line_of("cluster.py", "20_000")
+    assert "the leak is on only worker 1 of 2" in done.stdout
+    shown = project.memwatch("report", *sorted(project.folder.glob("soak.*.jsonl"))).stdout
+    assert "leak  cluster.py:uneven on worker 1" in shown and "on worker 0" in shown
+
+
+def test_a_worker_that_dies_does_not_hang_the_other(project):
+    project.write("cluster.py", SCENARIOS)
+    done = soak(project, "cluster.py:dies", "--strategy", "multi-worker")
+    assert done.returncode == 3
+    assert done.results["cluster.py:dies on worker 1"]["failure"]["cause"].endswith("code 7")
+    assert done.results["cluster.py:dies on worker 0"]["failure"]
+
+
+def test_a_dry_run_plans_for_another_machine_or_refuses(project):
+    done = project.memwatch("soak", "models.NCF", "--dry-run", "--gpus", "4", "--cores", "32")
+    assert done.returncode == 0 and done.stdout.count("mirrored, 4 replicas: one for each GPU") == 2
+    assert "throughput" not in done.stdout
+    assert "cannot fit" in project.refusal("soak", "models.VGG16.train", "--memory", "1GiB")
+
+
+@pytest.mark.parametrize(
+    ("words", "way_out"),
+    [
+        (["notes.txt"], "is not a model"),
+        (["fake.keras"], "is not a model"),
+        (["gone.keras"], "no such file"),
+        (["."], "without saved_model.pb"),
+        (["models.ResNet5"], "did you mean models.ResNet50"),
+        (["models.NCF", "--duration", "soon"], "write it like 30, 90s or 10m"),
+        (["models.NCF", "--duration", "0"], "--duration is 0"),
+        (["models.NCF", "--shape", "big"], "like 224,224,3"),
+    ],
+)
+def test_bad_input_gets_one_line(project, words, way_out):
+    project.write("notes.txt", "text")
+    project.write("fake.keras", "text")
+    assert way_out in project.refusal("soak", *words)
+
+
+def test_users_files_are_served(project):
+    project.write(
+        "layers.py",
+        """
+        import keras
+
+        class Doubled(keras.layers.Layer):
+            def call(self, x):
+                return 2 * x
+        """,
+    )
+    script = project.write(
+        "save.py",
+        """
+        import keras
+        from layers import Doubled
+
+        pooled = [keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(2)]
+        model = keras.Sequential([keras.Input((None, 3)), Doubled(), *pooled])
+        model.save("own.keras")
+        model.export("exported", verbose=False)
+        """,
+    )
+    assert project.call(sys.executable, script).returncode == 0
+    flags = ("--shape", "20,3", "--import", "layers.py", "--iterations", "400")
+    done = soak(project, "own.keras", "exported", *flags)
+    assert done.returncode == 0, done.stdout
+    assert [result["iterations"] for result in done.results.values()] == [400, 400]
