@@ -1,6 +1,7 @@
 """Where a model runs: on the default device, mirrored, or on several workers."""
 
 import contextlib
+import gc
 import itertools
 import os
 from collections.abc import Callable
@@ -23,7 +24,7 @@ class Placement:
             os.environ["TF_CONFIG"] = workload.cluster
         if workload.strategy == "mirrored":
             self._strategy = _mirrored(workload.replicas)
-        elif self._is_cluster:
+        elif self._is_cluster and not workload.has_own_strategy:
             import tensorflow as tf
 
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -33,6 +34,7 @@ class Placement:
 
     def step_of(self, model: Model) -> Callable[[], object]:
         """Its input is endless."""
+        self._adopt_own_strategy()
         batches = [model.batch(self._batch_size, seed) for seed in range(_BATCHES)]
         if self._strategy is None:
             endless = itertools.cycle(batches)
@@ -45,12 +47,18 @@ class Placement:
             return count
         import tensorflow as tf
 
+        self._adopt_own_strategy()
+
         def on_first_replica(context: Any) -> Any:
             return tf.constant(count if next(replicas) == 0 else 0, tf.int64)
 
         replicas = itertools.count()
         counts = self._strategy.experimental_distribute_values_from_function(on_first_replica)
         return int(self._strategy.reduce("SUM", counts, axis=None))
+
+    def _adopt_own_strategy(self) -> None:
+        if self._is_cluster and self._strategy is None:
+            self._strategy = cluster_strategy()
 
     def _distributed(self, model: Model, batches: list[Any]) -> Callable[[], object]:
         """A custom loop, since Keras 3's `fit` cannot run on several workers."""
@@ -71,6 +79,14 @@ class Placement:
 
         endless, traced = itertools.cycle(list(map(for_each_replica, batches))), tf.function(run)
         return lambda: [output.numpy() for output in traced(next(endless))]
+
+
+def cluster_strategy() -> Any:
+    """The one that the user's code made, if any. Beside a second one, its collectives hang."""
+    import tensorflow as tf
+
+    kind = tf.distribute.MultiWorkerMirroredStrategy
+    return next((o for o in gc.get_objects() if type.__subclasscheck__(kind, type(o))), None)
 
 
 def gpu_count() -> int:

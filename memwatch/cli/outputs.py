@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from memwatch.cli.parameters import PATH, SHARE, SIZE, TOLERANCE
+from memwatch.cli.parameters import PATH, SECONDS, SHARE, SIZE, TOLERANCE
 from memwatch.errors import MemwatchError
 from memwatch.files import check_writable
 from memwatch.reports.formats import RUN_FILE
@@ -39,12 +39,15 @@ record_option = click.option(
 explain_option = click.option(
     "--explain/--no-explain", default=True, help="Trace a leak to its line, or do not."
 )
+timeout_option = click.option(
+    "--timeout", type=SECONDS, help="End a scenario that takes longer than this."
+)
 verbose_option = click.option(
     "-v", "--verbose", is_flag=True, help="Show every scenario's details, epochs and output."
 )
 
 
-def job_tolerance_option(default: str) -> Callable[[Command], Command]:
+def job_tolerance_option(default: str | None) -> Callable[[Command], Command]:
     meaning = "Accept this much an iteration, or this share of the process over the job."
     return click.option(
         "--tolerance", type=TOLERANCE, default=default, show_default=True, help=meaning

@@ -45,7 +45,7 @@ from memwatch.monitor.settings import Preset
     "--tensor-log", is_flag=True, help="Also capture and diagnose TensorFlow's memory log."
 )
 @click.option("--jobs", "-j", type=int, metavar="N", help="Scenarios to run at once.")
-@click.option("--timeout", type=SECONDS, help="End a scenario that takes longer than this.")
+@outputs.timeout_option
 @click.option("--max-memory", type=SIZE, help="End a scenario whose processes use more than this.")
 @click.option("--spawn", is_flag=True, help="Start each worker afresh instead of forking it.")
 @outputs.json_option

@@ -31,7 +31,8 @@ _COUNT = click.IntRange(1, 1 << 40)
 @click.option("--shape", multiple=True, metavar="[INPUT=]A,B", help="Sizes without the batch.")
 @click.option("--import", "imports", multiple=True, metavar="FILE.py", help="Its custom layers.")
 @click.option("--signature", metavar="NAME", help="Which of a SavedModel's signatures to call.")
-@outputs.job_tolerance_option("0")
+@outputs.timeout_option
+@outputs.job_tolerance_option(None)
 @outputs.limit_option
 @outputs.explain_option
 @outputs.record_option
@@ -75,13 +76,13 @@ def soak_command(targets: tuple[str, ...], dry_run: bool, verbose: bool, **optio
     outputs.refuse_to_overwrite("--record", options["record"], targets)
     view = ProgressView(make_console(stderr=True), verbose=verbose)
     with Runner(observer=view) as runner:
-        resolved = runner.resolve(targets, None)
+        resolved = runner.resolve(targets, options["timeout"])
         runner.launcher  # noqa: B018  # it imports TensorFlow while this process imports SciPy
         from memwatch.soak.campaign import Campaign, Spec
         from memwatch.soak.soaking import Terms
 
         spec = Spec(**{name: options[name] for name in ("cores", "memory", "gpus", "gpu_memory")})
-        campaign = Campaign(runner, workload, view)
+        campaign = Campaign(runner, workload, view, options["timeout"])
         with view.waiting("importing TensorFlow and sizing the model"):
             plans = campaign.plan(resolved, spec, wishes)
         for target, plan in plans.items():

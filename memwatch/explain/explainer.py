@@ -19,6 +19,7 @@ from memwatch.result import HEAP_SIGNALS, SIGNALS, Diagnosis, Grower, Leak, Resu
 _ENOUGH = 0.8
 _WORTH_A_SEARCH = 0.15
 _WORTH_A_LINE = 0.25
+_TOO_MUCH = 2.0
 
 _NO_PYTHON_HOLDER = "no Python object holds it, which points at native code"
 _NO_OWN_HOLDER = "none of your objects"
@@ -55,7 +56,7 @@ class Explainer:
 
     def look_at_python(self) -> Diagnosis:
         """Resources, Python's allocations and their holders."""
-        if not self._scene.stride:
+        if not self._scene.is_warm:
             self._scene.advance(max(2, self._onset), 10.0)
         for signal in sorted(self._other_signals, key=lambda signal: signal != self._signal):
             leak = self._other_leak(signal)
@@ -63,7 +64,7 @@ class Explainer:
             if leak.sites or signal == self._signal or signal != "mapped":
                 self._other_leaks.append(leak)
         if self._gross:
-            findings = trace_python(self._scene, self._gross)
+            findings = trace_python(self._scene, self._gross, self._rates.get("python_heap", 0))
             self._allocations, self._held = findings.allocations, findings.held
             self._tensor_bytes = findings.tensor_bytes
             if not findings.walked_all:
@@ -122,7 +123,8 @@ class Explainer:
         lineless = [e for e in self._allocations if not self._scene.code.charge(e.stack)]
         seen = sum(entry.bytes_per_iteration for entry in lineless)
         unseen = self._shortfall() * self._gross if self._shortfall() > _WORTH_A_LINE else 0.0
-        if seen + unseen <= _WORTH_A_LINE * self._gross:
+        # Far more than was measured is memory in transit, as gRPC's, which any line might match.
+        if not _WORTH_A_LINE * self._gross < seen + unseen < _TOO_MUCH * self._gross:
             return
         line, gain = self._line_that_gains(self._heap_signal, seen + unseen) or (None, 0.0)
         # Beside a larger cause, a loose match is more likely one of that cause's temporaries.
@@ -205,6 +207,8 @@ class Explainer:
             for leak in (leaks.finished(cause, on_heap, traced) for cause in causes)
             if leak.holder or leak.known or not taken & {(s.file, s.line) for s in leak.sites}
         ]
+        if traced > _TOO_MUCH * self._gross:
+            found.sort(key=lambda leak: not leak.sites)
         found = found + others if self._signal in HEAP_SIGNALS else others + found
         holder = next((leak.holder for leak in found if leak.holder), None)
         missing = list(self._missing)

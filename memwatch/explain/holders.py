@@ -30,6 +30,8 @@ class Growing:
     tensor_bytes: float
     """The data of the tensors that it gains, an iteration."""
     only_weak_references: bool
+    rebound_gain: float | None
+    """Where a name was bound to a new object: how much larger that is, an iteration."""
 
 
 class HolderSearch:
@@ -101,6 +103,7 @@ class HolderSearch:
             (gain + len(gained) * HEADER_BYTES) / self._iterations,
             grows,
             tensor_bytes=min(gain, sum(size for _, size in tensors)) / self._iterations,
+            rebound_gain=None if self._is_old(node) else gain / self._iterations,
             only_weak_references=bool(gained)
             and all(containers.is_a(new, weakref.ref) for new in gained),
         )

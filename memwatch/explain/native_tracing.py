@@ -1,6 +1,8 @@
 """Native allocations, from memray."""
 
+import contextlib
 import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -31,7 +33,10 @@ def native_growth(scene: Scene, rate: float, *, with_frames: bool) -> list[Alloc
         import memray
     except ImportError:
         raise NativeTracingUnavailable("memray is not installed") from None
-    with tempfile.TemporaryDirectory(prefix="memwatch-") as folder:
+    with contextlib.ExitStack() as cleanup:
+        # Not a TemporaryDirectory, which an exiting job would remove from under the tracer.
+        folder = tempfile.mkdtemp(prefix="memwatch-")
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         short, long, unused = (Path(folder, name) for name in ("short", "long", "unused"))
 
         def capture(file: Path, run: Callable[[], int]) -> int:

@@ -22,6 +22,7 @@ _FIRST_ROUND_ITERATIONS = 600
 _PATIENT_SECONDS = 3.0
 _LONGEST_SECONDS = 12.0
 _FEWEST_ITERATIONS = 6
+_LEAST_REBOUND_SHARE = 0.02
 _STRIDES, _COSTLY_SECONDS = 3, 5.0
 _UNDERSHOOT, _OVERSHOOT = 0.25, 1.4
 
@@ -36,25 +37,31 @@ class PythonFindings:
     iterations: int
 
 
-def trace_python(scene: Scene, rate: float) -> PythonFindings:
+def trace_python(scene: Scene, rate: float, python_rate: float) -> PythonFindings:
+    """`python_rate` is the part of `rate` that was measured in small Python objects."""
     most = most_iterations(2 * rate)
     # Holders first: under tracemalloc, a walk takes fifty times as long.
     before = scene.walk().census()
     with python_tracing.building_line_tables():
         iterations = scene.round(min(most, _HOLDER_ITERATIONS), _ROUND_SECONDS, _FEWEST_ITERATIONS)
     tree = scene.walk()
-    candidates, walked_all = (
-        HolderSearch(tree, before, iterations, scene.framework).find(),
-        tree.complete,
-    )
+    walked_all = tree.complete
+    candidates = [
+        growing
+        for growing in HolderSearch(tree, before, iterations, scene.framework).find()
+        # A model that is built anew each time, and a few bytes larger by chance, holds no leak.
+        if growing.rebound_gain is None or growing.rebound_gain > _LEAST_REBOUND_SHARE * rate
+    ]
     del tree, before
+    if scene.stride and not (candidates or python_rate):  # spare the job the slowest part
+        return PythonFindings([], [], {}, walked_all, iterations)
     roots = scene.roots()
 
     held = []
     tensor_bytes: dict[Line, float] = defaultdict(float)
     with python_tracing.tracing():
         if scene.stride:
-            allocations = _trace_strides(scene, candidates)
+            allocations = _trace_strides(scene, candidates, python_rate)
         else:
             in_tensors = sum(candidate.tensor_bytes for candidate in candidates)
             allocations = _trace_in_rounds(scene, rate, in_tensors, most)
@@ -72,8 +79,8 @@ def trace_python(scene: Scene, rate: float) -> PythonFindings:
     return PythonFindings(allocations, held, dict(tensor_bytes), walked_all, iterations)
 
 
-def _trace_strides(scene: Scene, candidates: list[Growing]) -> list[Allocation]:
-    """In a job, which may end at any moment. Its caches are warm, so one round will do."""
+def _trace_strides(scene: Scene, candidates: list[Growing], python_rate: float) -> list[Allocation]:
+    """A few strides of a warm loop. In a job, they may end at any moment."""
     snapshots, started = [], time.monotonic()
     with contextlib.suppress(LoopEnded):
         # Not before the first stride: what is replaced each iteration would seem to have grown.
@@ -82,7 +89,10 @@ def _trace_strides(scene: Scene, candidates: list[Growing]) -> list[Allocation]:
             done += scene.advance(scene.stride, float("inf"))
             snapshots.append(python_tracing.snapshot(done))
             if len(snapshots) > 1 and time.monotonic() - started > _COSTLY_SECONDS:
-                break
+                found = python_tracing.steady_growth(snapshots)
+                # More than was measured is what lingers for an iteration, as an old model does.
+                if sum(a.bytes_per_iteration for a in found if a.small_object) < 3 * python_rate:
+                    return found
     if len(snapshots) > 1 or not candidates:
         return python_tracing.steady_growth(snapshots) if snapshots else []
     largest = candidates[0]

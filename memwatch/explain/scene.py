@@ -9,6 +9,7 @@ from memwatch.explain.framework import Framework
 from memwatch.explain.heap_tree import HeapTree
 from memwatch.explain.user_code import UserCode, loaded_modules, namespace
 
+_PATIENCE = 10
 _WALK_SECONDS = 5.0
 _WHOLE_WALK_SECONDS = 15.0
 
@@ -20,15 +21,16 @@ class Scene:
     code: UserCode
     framework: Framework
     stride: int = 0
-    """In a job, whose iterations are not ours to spend: the length of every round."""
+    """Where iterations are dear, as in a job or a slow step: the length of every round."""
     meanwhile: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
     """Within this, a job need not wait for us."""
+    is_warm: bool = False
 
     def round(self, iterations: int, seconds: float, fewest: int) -> int:
         if self.stride:
             return self.advance(self.stride, float("inf"))
         done = self.advance(iterations, seconds)
-        return done + self.advance(max(0, fewest - done), float("inf"))
+        return done + self.advance(max(0, fewest - done), _PATIENCE * seconds)
 
     def roots(self) -> list[tuple[str, object]]:
         """Wherever a holder's path may start."""

@@ -15,6 +15,9 @@ from memwatch.explain.user_code import UserCode
 from memwatch.monitor.subject import LocalSubject, quick_counters
 from memwatch.result import Cap, Result
 
+# Traced, a step that builds graphs takes ten times as long, so its rounds have to be short.
+_SLOW_SECONDS, _PLAIN_IN_ONE_CALL = 0.4, 128 << 10
+
 
 class Inspection:
     """Make it before the first iteration."""
@@ -30,7 +33,9 @@ class Inspection:
         return self._caps.filling(self._subject.iterations, weigh)
 
     def explainer(self, result: Result, advance: Advance | None = None) -> Explainer:
-        scene = dataclasses.replace(self._scene, advance=advance or self._scene.advance)
+        is_dear = result.pace > _SLOW_SECONDS and result.bytes_per_iteration > _PLAIN_IN_ONE_CALL
+        advance = advance or self._scene.advance
+        scene = dataclasses.replace(self._scene, advance=advance, stride=int(is_dear))
         return Explainer(scene, result, quick_counters(self._subject.sampler))
 
     def emptier(self, holder: str) -> Callable[[], object]:

@@ -82,6 +82,14 @@ class Result(Struct, frozen=True, kw_only=True):
         return not self.samples or bool(self.samples[-1].heap)
 
     @property
+    def pace(self) -> float:
+        """Seconds an iteration, lately."""
+        middle, last = self.samples[len(self.samples) // 2], self.samples[-1]
+        return max(
+            1e-7, (last.seconds - middle.seconds) / max(1, last.iteration - middle.iteration)
+        )
+
+    @property
     def rss_growth(self) -> int:
         return self.samples[-1].rss - self.samples[0].rss if self.samples else 0
 

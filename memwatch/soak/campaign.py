@@ -49,14 +49,21 @@ class Spec:
 
 
 class Campaign:
-    def __init__(self, runner: Runner, workload: Workload, observer: Observer) -> None:
+    def __init__(
+        self, runner: Runner, workload: Workload, observer: Observer, timeout: float | None
+    ) -> None:
+        self._timeout = timeout
+        self._workloads: dict[Target, Workload] = {}
         self._runner, self._workload, self._observer = runner, workload, observer
         self._memory = _MEMORY_SHARE * available_memory()
 
     def plan(self, targets: list[Target], spec: Spec, wishes: Wishes) -> dict[Target, Plan]:
         plans = []
         for target in targets:
-            size, bare_process, gpus = self._survey(target, wishes)
+            size, bare_process, gpus, has_own_strategy = self._survey(target, wishes)
+            self._workloads[target] = dataclasses.replace(
+                self._workload, has_own_strategy=has_own_strategy
+            )
             resources = spec.over(gpus)
             plan = make_plan(target.name, size, bare_process, resources, wishes)
             if size is None and plan.strategy == "mirrored" and isinstance(target, Attribute):
@@ -75,7 +82,7 @@ class Campaign:
         ]
         recordings = _recording_paths(names, record)
         jobs = max(plan.jobs for plan in plans.values())
-        limits = Limits(self._memory / jobs, poll_seconds=_POLL_SECONDS)
+        limits = Limits(self._memory / jobs, self._timeout, poll_seconds=_POLL_SECONDS)
         soakings = [
             Soaking(target, plan, terms, self._workshop(target, limits), self._observer, recordings)
             for target, plan in plans.items()
@@ -94,7 +101,8 @@ class Campaign:
 
     def _workshop(self, target: Target, limits: Limits) -> Workshop:
         printed = functools.partial(self._observer.printed, target.name)
-        return Workshop(self._runner.launcher, limits, printed, self._workload)
+        workload = self._workloads.get(target, self._workload)
+        return Workshop(self._runner.launcher, limits, printed, workload)
 
     def _survey(self, target: Target, wishes: Wishes) -> in_worker.Survey:
         workload = self._workload
@@ -102,7 +110,7 @@ class Campaign:
             # A cluster of its own, for a file that reads TF_CONFIG or joins the cluster.
             workload = dataclasses.replace(workload, cluster=loopback_configs(1)[0])
         try:
-            with self._workshop(target, Limits(self._memory)).bench() as worker:
+            with self._workshop(target, Limits(self._memory, self._timeout)).bench() as worker:
                 return worker.call(in_worker.survey, target, workload)
         except WorkerFailed as failed:
             cause = failed.failure.cause.partition("; see --")[0]

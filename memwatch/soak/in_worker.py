@@ -10,7 +10,7 @@ import math
 import time
 from typing import NamedTuple
 
-from memwatch.adapter.placement import gpu_count
+from memwatch.adapter.placement import cluster_strategy, gpu_count
 from memwatch.adapter.sizing import ModelSize, size_of, without_allocating
 from memwatch.monitor.bench import Bench
 from memwatch.probes.process import read_process
@@ -25,6 +25,7 @@ class Survey(NamedTuple):
     """None where the target is a step."""
     bare_process: int
     gpus: int
+    has_own_strategy: bool
 
 
 def survey(bench: Bench, target: Target, workload: Workload) -> Survey:
@@ -36,7 +37,7 @@ def survey(bench: Bench, target: Target, workload: Workload) -> Survey:
     with without_allocating() if is_ours else contextlib.nullcontext():
         bench.prepare()
         size = size_of(bench.model) if bench.model else None
-    return Survey(size, bare_process, gpu_count())
+    return Survey(size, bare_process, gpu_count(), cluster_strategy() is not None)
 
 
 def run_slice(bench: Bench, steps: int, seconds: float) -> Slice:
@@ -58,13 +59,13 @@ def run_slice(bench: Bench, steps: int, seconds: float) -> Slice:
     return done
 
 
-def explain(bench: Bench, result: Result, pace: float) -> Diagnosis:
-    """As the leader. `pace` is the seconds that a step takes."""
+def explain(bench: Bench, result: Result) -> Diagnosis:
+    """As the leader."""
 
     def advance(iterations: int, seconds: float) -> int:
         if iterations <= 0:
             return 0
-        count = max(1, int(min(iterations, seconds / pace)))
+        count = max(1, int(min(iterations, seconds / result.pace)))
         return bench.subject.advance(bench.placement.total(count), math.inf)
 
     explainer = bench.inspection.explainer(result, advance)

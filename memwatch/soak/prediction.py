@@ -4,10 +4,23 @@ from typing import NamedTuple
 
 from memwatch.adapter.sizing import ModelSize
 
-_RUNTIME = 60 << 20
-_PER_OP_SERVED, _PER_OP_TRAINED = 60 << 10, 250 << 10
-_KEPT_FOR_GRADIENTS = 1.0
-_LIVE_AT_ONCE = 4
+_RUNTIME = 45 << 20
+
+
+class _Factors(NamedTuple):
+    """Fitted to the built-in models on a CPU."""
+
+    bytes_per_op: int
+    weights: float
+    largest_weight: float
+    """For the copies that initialising or updating it makes."""
+    activations: float
+    largest_activation: float
+
+
+# Serving frees each tensor once it is used. Training adds gradients, and keeps half for them.
+_SERVED = _Factors(32 << 10, 1.0, 1.0, 0.1, 2.0)
+_TRAINED = _Factors(160 << 10, 1.7, 0.3, 0.5, 6.0)
 
 
 class Peak(NamedTuple):
@@ -24,19 +37,12 @@ class Peak(NamedTuple):
 
 def predict_peak(size: ModelSize, bare_process: int, batch_size: int, replicas: int = 1) -> Peak:
     """For one process that holds that many replicas."""
-    per_op = _PER_OP_TRAINED if size.trains else _PER_OP_SERVED
-    if size.trains:
-        state = 2 * size.weights + size.optimizer_state + 2 * size.largest_weight
-    else:
-        state = size.weights + 2 * size.largest_weight
+    factors = _TRAINED if size.trains else _SERVED
+    state = factors.weights * size.weights + factors.largest_weight * size.largest_weight
+    example = factors.activations * size.activations
+    example += factors.largest_activation * size.largest_activation
     return Peak(
-        bare_process + _RUNTIME + replicas * per_op * size.ops,
-        replicas * state,
-        replicas * batch_size * live_activations(size),
+        bare_process + _RUNTIME + replicas * factors.bytes_per_op * size.ops,
+        replicas * (state + size.optimizer_state),
+        replicas * batch_size * example,
     )
-
-
-def live_activations(size: ModelSize) -> float:
-    """For one example. Serving frees each tensor once it is used; training keeps most."""
-    passing = min(size.activations, _LIVE_AT_ONCE * size.largest_activation)
-    return passing + (_KEPT_FOR_GRADIENTS * size.activations if size.trains else 0)

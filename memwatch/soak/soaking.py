@@ -27,12 +27,18 @@ from memwatch.suite.targets import Target
 from memwatch.workers.launcher import Stopped
 from memwatch.workers.worker import WorkerFailed
 
+_CLUSTER_TOLERANCE = 4 << 10
+_WHY_TOLERATED = (
+    "the tolerance is for TensorFlow itself, whose workers each gain about 1 KiB a step in "
+    "version 2.22; see --tolerance"
+)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Terms:
     """What holds for every target of a soak."""
 
-    tolerance: Tolerance
+    tolerance: Tolerance | None
     limit: Limit
     explain: bool
     cluster: Membership | None
@@ -95,15 +101,22 @@ class Soaking:
 
     def _soak_for(self, index: int, name: str) -> WorkerSoak:
         terms = self._terms
+        workload = self._workshop.workload
+        # A step without a strategy of its own shares nothing with its peers.
+        communicates = self._plan.strategy == "multi-worker" and (
+            self._plan.batch_size or workload.has_own_strategy
+        )
         began = Began(
             RECORDING_FORMAT,
             name,
             describe_environment(),
-            terms.tolerance,
+            terms.tolerance or Tolerance(_CLUSTER_TOLERANCE if communicates else 0),
             terms.limit,
             terms.explain,
         )
         recording = Recording(began, self._recordings.get(name))
+        if communicates and terms.tolerance is None:
+            recording.add(Noted(_WHY_TOLERATED))
         return WorkerSoak(self._plan, index, recording, self._observer)
 
     def _drive(self, soak: WorkerSoak, config: str | None) -> None:
@@ -137,10 +150,20 @@ class Soaking:
 
     def _conclude(self, soaks: list[WorkerSoak]) -> None:
         results = [conclude(soak.recording.journal) for soak in soaks]
-        leaking = [str(s.index) for s, r in zip(soaks, results, strict=True) if r.verdict == "leak"]
+        rates = {
+            soak.index: result.bytes_per_iteration
+            for soak, result in zip(soaks, results, strict=True)
+            if result.verdict == "leak"
+        }
         for result in results:
             if result.verdict == "leak" and len(results) > 1:
-                which = " and ".join(leaking) if len(leaking) < len(results) else None
-                note = f"only worker {which} of {len(results)}" if which else "every worker"
-                result = replace(result, notes=[*result.notes, f"the leak is on {note}"])
+                result = replace(result, notes=[_who_leaks(rates, len(results)), *result.notes])
             self.results.append(acceptance.with_expectation(result, self._mark, Settings()))
+
+
+def _who_leaks(rates: dict[int, float], workers: int) -> str:
+    if len(rates) < workers:
+        return f"the leak is on only worker {' and '.join(map(str, rates))} of {workers}"
+    fastest = max(rates, key=rates.__getitem__)
+    is_uneven = rates[fastest] > 2 * min(rates.values())
+    return f"every worker leaks{f', and worker {fastest} the most' if is_uneven else ' alike'}"

@@ -65,7 +65,7 @@ class WorkerSoak:
                 started = time.monotonic()
                 unfinished = Diagnosis(missing=["the explanation did not finish"])
                 self.recording.add(Explained(_LOOP, unfinished))
-                diagnosis = worker.call(in_worker.explain, result, self._pace)
+                diagnosis = worker.call(in_worker.explain, result)
                 seconds = time.monotonic() - started
                 self.recording.add(Explained(_LOOP, replace(diagnosis, seconds=seconds)))
             worker.call(in_worker.follow)

@@ -17,6 +17,7 @@ class Workload:
     replicas: int = 1
     cluster: str | None = None
     """The TF_CONFIG of this worker."""
+    has_own_strategy: bool = False
     train: bool = False
     """For a file. A scenario's model is trained if it is compiled."""
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)

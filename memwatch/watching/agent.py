@@ -26,7 +26,7 @@ from memwatch.timeline.spans import span
 from memwatch.units import format_size
 from memwatch.watching.clock import Clock
 from memwatch.watching.request import Order, Request, Send
-from memwatch.watching.residue import Residue, pace_of
+from memwatch.watching.residue import Residue
 from memwatch.watching.window import Window
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _ROOM_TO_EXPLAIN = 256 << 20
 _LEAST_PATIENCE, _PATIENT_ITERATIONS = 10.0, 20
+_BEATS_OF_A_LOOP = 5
 _RECENT_SECONDS = 0.01
 _STOPPED_EXIT_CODE = 1
 
@@ -64,7 +65,9 @@ class Agent:
         self.recorder: Recorder | None = None
         self.is_active = True
         self.has_stopped = False
-        self.beats, self.last_beat = 0, -math.inf
+        self.last_beat = -math.inf
+        self._stand_in: Clock | None = None
+        self._beats_beside_it = 0
 
     @property
     def seconds(self) -> float:
@@ -96,10 +99,12 @@ class Agent:
         if not self.is_active:
             return
         now = self.seconds
-        if clock.unit != "second":
-            self.beats, self.last_beat = self.beats + 1, now
         window = Agent._window
         try:
+            if clock.unit != "second":
+                self.last_beat = now
+                if self._stand_in:
+                    self._displace(self._stand_in)
             if window and not window.is_over:
                 if done and window.clock is clock and window.is_due():
                     self._alone(self._paused, window.hold)
@@ -111,6 +116,23 @@ class Agent:
             return
         if must_stop:
             self._stop(clock)
+
+    def stand_in(self, clock: Clock) -> None:
+        """Start a clock that counts only until a real loop begins."""
+        self.restart(clock, None)
+        self._stand_in, self._beats_beside_it = clock, 0
+
+    @property
+    def has_stand_in(self) -> bool:
+        return self._stand_in is not None
+
+    def _displace(self, stand_in: Clock) -> None:
+        self._beats_beside_it += 1
+        if Agent._window and Agent._window.clock is stand_in:
+            Agent._window.end(wait=False)
+        if self._beats_beside_it >= _BEATS_OF_A_LOOP:  # so all that was start-up, or a pause
+            self._stand_in, stand_in.is_known = None, False
+            self.send(Left(stand_in.number, forget=True))
 
     def leave(self, clock: Clock, *, finished: bool = True, forget: bool = False) -> None:
         """A loop that was broken off keeps its planned length, for the tolerance and forecast."""
@@ -171,7 +193,7 @@ class Agent:
             return
         from memwatch.watching.inquiry import Inquiry
 
-        window = Window(clock, max(_LEAST_PATIENCE, _PATIENT_ITERATIONS * pace_of(order.result)))
+        window = Window(clock, max(_LEAST_PATIENCE, _PATIENT_ITERATIONS * order.result.pace))
         inquiry = Inquiry(window, order, self.sampler, self.send, self._home)
         Agent._window, self._explaining = window, (clock, order.result, latest)
         self._paused(lambda: window.open(inquiry.run))

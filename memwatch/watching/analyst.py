@@ -30,7 +30,6 @@ from memwatch.result.events import (
     Sampled,
 )
 from memwatch.watching.request import Order, Request
-from memwatch.watching.residue import pace_of
 from memwatch.watching.stride import ROUNDS, choose_stride
 
 # Tracing starts at half the tolerance, so that the cause is known by the time that it counts.
@@ -93,7 +92,7 @@ class Analyst:
         case = self._cases[loop.found.loop]
         order = self._order(loop, case, early) if isinstance(event, Sampled) else None
         cause_is_near = (
-            ROUNDS * order.stride * pace_of(early) < _LONG_WAIT_SECONDS
+            ROUNDS * order.stride * early.pace < _LONG_WAIT_SECONDS
             if order
             else isinstance(event, Explained) and not event.final
         )

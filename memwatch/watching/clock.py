@@ -21,6 +21,8 @@ class Clock:
         self.planned: int | None = None
         self.steps: int | None = None
         self.warming = False
+        self.is_shared = False
+        """Whether several threads drive it."""
         self.is_known = False
         """Whether the analyst has heard of this run of the loop."""
         self.stop: Callable[[], None] | None = None

@@ -1,5 +1,6 @@
 """Finding the loops of a script that says nothing of them."""
 
+import threading
 from dataclasses import dataclass
 from types import FrameType
 
@@ -18,6 +19,7 @@ _Key = tuple[str, str, int]
 class _Site:
     clock: Clock
     called_at: float
+    thread: int
 
 
 class LoopFinder:
@@ -36,7 +38,7 @@ class LoopFinder:
             if len(self._sites) >= _MOST_SITES:
                 del self._sites[min(self._sites, key=lambda key: self._sites[key].called_at)]
             clock = self._agent.clock("call", f"calls of {what}{_place(key)}")
-            self._sites[key] = _Site(clock, now)
+            self._sites[key] = _Site(clock, now, threading.get_ident())
             return
         # Several calls in one loop body are one loop, which needs sampling only once.
         busiest = self._busiest or site
@@ -46,6 +48,7 @@ class LoopFinder:
             and busiest.clock.count >= site.clock.count
         )
         site.called_at = now
+        site.clock.is_shared |= site.thread != threading.get_ident()
         self._busiest = busiest if is_shadowed else site
         self._agent.beat(site.clock, sample=not is_shadowed)
 

@@ -53,7 +53,7 @@ class Inquiry:
         framework = TensorFlowObjects()
         self._code = UserCode(home, framework)
         self._scene = Scene(
-            home, self._advance, self._code, framework, order.stride, window.meanwhile
+            home, self._advance, self._code, framework, order.stride, window.meanwhile, is_warm=True
         )
         self._explainer = Explainer(self._scene, order.result, quick_counters(sampler))
         self._caps: CapWatch | None = None

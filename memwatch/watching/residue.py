@@ -26,12 +26,6 @@ class Residue:
                 ours = max(0, round(new - old - rates.get(signal, 0) * iterations))
                 self._bytes[signal] += ours
                 excess[signal] = new - ours
-        lost = max(0.0, after.seconds - before.seconds - iterations * pace_of(leak))
+        lost = max(0.0, after.seconds - before.seconds - iterations * leak.pace)
         self.seconds += lost
         return replace(after, seconds=after.seconds - lost, **excess)
-
-
-def pace_of(result: Result) -> float:
-    """Seconds an iteration, lately."""
-    middle, last = result.samples[len(result.samples) // 2], result.samples[-1]
-    return max(1e-7, (last.seconds - middle.seconds) / max(1, last.iteration - middle.iteration))

@@ -4,7 +4,6 @@ import math
 
 from memwatch.explain.allocations import most_iterations
 from memwatch.result import Result
-from memwatch.watching.residue import pace_of
 
 ROUNDS = 5
 _SHORTEST_SECONDS, _USUAL_SECONDS, _LONGEST_SECONDS = 0.3, 2.0, 20.0
@@ -14,7 +13,7 @@ _ON_A_RETRY = 4
 
 def choose_stride(leak: Result, attempt: int, room: float | None) -> int:
     """Long enough to hold some of the growth, and short enough for the time and memory left."""
-    pace, more = pace_of(leak), _ON_A_RETRY**attempt
+    pace, more = leak.pace, _ON_A_RETRY**attempt
     seconds = min(_USUAL_SECONDS, max(_SHORTEST_SECONDS, _AGE_SHARE * leak.samples[-1].seconds))
     wanted = max(seconds / pace, 2 * _longest_lull(leak)) * more
     bounds = [_LONGEST_SECONDS * more / pace, most_iterations(leak.bytes_per_iteration)]

@@ -10,7 +10,6 @@ from memwatch.watching.agent import Agent
 
 _TICK_SECONDS = 0.25
 _QUIET_SECONDS = 5.0
-_BEATS_OF_A_LOOP = 5
 _MODULES_OF_AN_IMPORT = 20
 _START_UP_SECONDS = 60
 
@@ -19,8 +18,8 @@ class Timer:
     def __init__(self, agent: Agent, is_importing: Callable[[], bool]) -> None:
         self._agent, self._is_importing = agent, is_importing
         self._clock = agent.clock("second", "seconds, since no loop of Keras or TensorFlow ran")
-        self._began: float | None = None
-        self._beats_before = self._modules = 0
+        self._began = 0.0
+        self._modules = 0
 
     def start(self) -> None:
         # Not a `threading.Thread`, which the job would find among its own and might wait for.
@@ -36,14 +35,16 @@ class Timer:
         agent, clock = self._agent, self._clock
         modules_before, self._modules = self._modules, len(sys.modules)
         imports = self._is_importing() or self._modules - modules_before > _MODULES_OF_AN_IMPORT
-        if self._began is None:
+        is_starting_up = imports and clock.count < _START_UP_SECONDS and not agent.is_explaining
+        if not agent.has_stand_in:
             if not imports and agent.seconds - agent.last_beat > _QUIET_SECONDS:
-                self._began, self._beats_before = agent.seconds, agent.beats
-                agent.restart(clock, None)
-            return
-        has_a_loop = agent.beats - self._beats_before >= _BEATS_OF_A_LOOP
-        if has_a_loop or (imports and clock.count < _START_UP_SECONDS and not agent.is_explaining):
-            self._began = None  # all that was start-up, or a pause
-            agent.leave(clock, forget=True)
+                self._start_over()
+        elif is_starting_up:
+            self._start_over()
         elif (passed := int(agent.seconds - self._began) - clock.count) > 0:
             agent.beat(clock, passed)
+
+    def _start_over(self) -> None:
+        self._agent.leave(self._clock, forget=True)
+        self._agent.stand_in(self._clock)
+        self._began = self._agent.seconds

@@ -46,18 +46,19 @@ class Window:
             self._turn.notify_all()
         self._wait()
 
-    def end(self) -> None:
+    def end(self, *, wait: bool = True) -> None:
         """Let the explainer conclude from what it has."""
         with self._turn:
             self._ended = True
             self._turn.notify_all()
-            self._turn.wait_for(lambda: self.is_over, _LONGEST_PAUSE)
+            self._turn.wait_for(lambda: self.is_over, _LONGEST_PAUSE if wait else 0)
 
     def _wait(self) -> None:
         with self._turn:
             if not self._turn.wait_for(lambda: not self._holding, _LONGEST_PAUSE):
                 self._ended = True
-        if self._tracer and sys.gettrace() in (None, self._trace):  # never over a debugger's
+        # Never over a debugger's, nor where one thread's lines would be blamed for another's.
+        if self._tracer and sys.gettrace() in (None, self._trace) and not self.clock.is_shared:
             frame: FrameType | None = sys._getframe()
             while frame:
                 frame.f_trace = self._trace if self._tracer(frame, "call", None) else None
@@ -90,6 +91,8 @@ class Window:
 
     def _release(self, iterations: int, seconds: float, tracer: object) -> int:
         with self._turn:
+            if self._ended:
+                raise LoopEnded
             start = seen = self.clock.count
             self._until_count, self._until_time = start + iterations, time.monotonic() + seconds
             self._holding, self._tracer = False, tracer

@@ -36,9 +36,13 @@ SCENARIOS = """
 
     @memwatch.scenario("dies")
     def dies():
+        import tensorflow as tf
+
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
         index = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
         calls = iter(range(10**9))
-        return model_with(lambda x: os._exit(7) if index and next(calls) == 50 else x)
+        with strategy.scope():
+            return model_with(lambda x: os._exit(7) if index and next(calls) == 50 else x)
 """
 
 
@@ -57,7 +61,11 @@ def test_every_model_has_both_forms_outside_the_suite():
 @pytest.mark.parametrize(
     ("name", "parameters"),
     # BERT-base has 109,482,240, of which 7,087,872 are in each layer; ours adds a two-way head.
-    [("MnistConvnet", 34_826), ("VGG16", 138_357_544), ("Bert3", 109_482_240 - 9 * 7_087_872 + 1538)],
+    [
+        ("MnistConvnet", 34_826),
+        ("VGG16", 138_357_544),
+        ("Bert3", 109_482_240 - 9 * 7_087_872 + 1538),
+    ],
 )
 def test_a_model_is_sized_without_making_its_weights(name, parameters):
     with without_allocating():
@@ -103,9 +111,9 @@ def test_two_workers_each_record_and_the_one_that_leaks_is_named(project):
     assert "leak  cluster.py:uneven on worker 1" in shown and "on worker 0" in shown
 
 
-def test_a_worker_that_dies_does_not_hang_the_other(project):
+def test_under_the_users_own_strategy_a_worker_that_dies_does_not_hang_the_other(project):
     project.write("cluster.py", SCENARIOS)
-    done = soak(project, "cluster.py:dies", "--strategy", "multi-worker")
+    done = soak(project, "cluster.py:dies", "--strategy", "multi-worker", "--timeout", "100")
     assert done.returncode == 3
     assert done.results["cluster.py:dies on worker 1"]["failure"]["cause"].endswith("code 7")
     assert done.results["cluster.py:dies on worker 0"]["failure"]

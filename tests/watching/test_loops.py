@@ -6,10 +6,11 @@ from memwatch.recording.file import read_recording
 from memwatch.recording.loop_verdict import judge_loop
 
 SCRIPT = """
-    import traceback, weakref
+    import time, traceback, weakref
     import keras, numpy as np, tensorflow as tf
     from tensorflow.python.eager import context
 
+    loaded = [(np.ones(1 << 17), time.sleep(0.1)) for _ in range(75)]  # as steady as a leak
     print("started:", context.context_safe() is not None and context.context_safe()._initialized)
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2048)])
     model.compile("sgd", "mse")
@@ -65,6 +66,12 @@ def test_a_retracing_function_is_the_jobs_leak(watched, shared_project):
     assert result["job"]["loop"] == f"calls of a tf.function at job.py:{line}"
     assert result["diagnosis"]["sites"][0]["line"] == line
     assert result["diagnosis"]["leaks"][0]["known"]["name"] == "Retracing"
+
+
+def test_loading_the_data_is_no_loop(watched, shared_project):
+    assert " a second" not in watched[0].stderr
+    (journal,) = read_recording(shared_project.folder / "job.jsonl")
+    assert "second" not in [loop.found.unit for loop in journal.loops.values()]
 
 
 def test_it_starts_no_device_keeps_no_tensor_and_shows_in_no_traceback(watched):
