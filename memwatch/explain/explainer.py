@@ -178,12 +178,15 @@ class Explainer:
         )
 
     def _reported(self) -> list[Cause]:
-        return [
+        causes = [
             cause
             for cause in self._causes()
             if leaks.worth_reporting(cause, self._gross)
             and not (cause.held and cause.held.holder.expression in self._capped)
         ]
+        # What is far larger than the measured growth only lingers, if the rest accounts for that.
+        likely = [cause for cause in causes if cause.held or cause.rate < _TOO_MUCH * self._gross]
+        return likely if sum(cause.rate for cause in likely) >= _ENOUGH * self._gross else causes
 
     def _is_open(self, cause: Cause) -> bool:
         return not (cause.held or cause.entry) and cause.rate > _WORTH_A_SEARCH * self._gross

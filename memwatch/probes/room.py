@@ -7,15 +7,15 @@ import psutil
 from memwatch.probes.limits import available_memory, membership_of, memory_limit
 from memwatch.probes.process import family_memory
 from memwatch.result.events import Limit
+from memwatch.result.log_findings import GIVEN
 
-_GIVEN = "as given"
 _RESERVE = 0.05
 _CHECK_SECONDS = 0.1
 
 
 def find_limit(given: float | None, pid: int | None = None) -> Limit:
     if given is not None:
-        return Limit(given, _GIVEN)
+        return Limit(given)
     limit = memory_limit(membership=membership_of(pid))
     is_cgroups = limit < psutil.virtual_memory().total
     return Limit(limit, "the cgroup's" if is_cgroups else "this machine's memory")
@@ -23,7 +23,7 @@ def find_limit(given: float | None, pid: int | None = None) -> Limit:
 
 def room_left(limit: Limit, pid: int) -> float:
     """Other processes share a cgroup's or a machine's memory; a given limit is the job's alone."""
-    if limit.source == _GIVEN:
+    if limit.source == GIVEN:
         return max(0.0, limit.bytes - family_memory(pid, 0))
     return available_memory(membership=membership_of(pid))
 

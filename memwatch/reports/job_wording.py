@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from memwatch.reports.text import Row
 from memwatch.result import SIGNALS, Call, Drift, Forecast, Job, Performance, Plan, Result
+from memwatch.result.log_findings import GIVEN
 from memwatch.units import counted, format_duration, format_number, format_size
 
 _LEAST_SHARE = 0.005
@@ -35,15 +36,16 @@ def job_rows(result: Result, job: Job) -> Iterator[Row]:
 
 def job_forecast_row(result: Result, job: Job, forecast: Forecast) -> Row:
     limit = f"the {format_size(forecast.limit)} limit"
+    whose = "" if forecast.source == GIVEN else f" (the limit is {forecast.source})"
     if not forecast.seconds:
-        return Row("forecast", f"it has reached {limit} ({forecast.source})")
+        return Row("forecast", f"it has reached {limit}{whose}")
     text = f"at this rate {limit} is reached in {format_duration(forecast.seconds)}"
     if forecast.iteration is not None and result.unit != "second":
         text += f", near {result.unit} {job.first + forecast.iteration:,}"
         if job.planned:
             is_beyond = forecast.iteration > job.planned
             text += f"{', but the job ends at' if is_beyond else ' of'} {job.first + job.planned:,}"
-    return Row("forecast", f"{text} (the limit is {forecast.source})")
+    return Row("forecast", text + whose)
 
 
 def call_rows(calls: Sequence[Call]) -> Iterator[Row]:
@@ -55,9 +57,10 @@ def call_rows(calls: Sequence[Call]) -> Iterator[Row]:
 
     def lines(level: Sequence[Call], depth: int) -> Iterator[str]:
         for call in filter(matters, level):
-            times = f"{'first ' if call.partial else ''}{call.count:,}x"
+            times = f"{call.count:,}x"
             figures = f"{call.seconds:8.3f} s {format_size(call.bytes, signed=True):>11}"
-            yield f"{figures}  {'. ' * depth}{call.name}  {times}"
+            more = " (later calls were not measured)" if call.partial else ""
+            yield f"{figures} {times:>7}  {'. ' * depth}{call.name}{more}"
             yield from lines(call.calls, depth + 1)
 
     shown = list(lines(calls, 0))

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from memwatch.result.diagnosis import Diagnosis
 from memwatch.result.job import Performance, Plan
+from memwatch.result.log_findings import GIVEN
 from memwatch.result.measurement import Cap, Instrument, Sample
 from memwatch.result.run import Environment, Failure
 from memwatch.units import parse_share, parse_size
@@ -31,7 +32,7 @@ class Tolerance(Struct, frozen=True, omit_defaults=True):
 
 class Limit(Struct, frozen=True):
     bytes: float
-    source: str
+    source: str = GIVEN
 
 
 class _Event(Struct, frozen=True, omit_defaults=True, tag_field="event", tag=str.lower):

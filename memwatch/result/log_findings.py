@@ -4,6 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+GIVEN = "as given"
+"""The source of a limit that the user named."""
+
 OddityKind = Literal["double release", "unmatched release", "reused while live", "unreadable"]
 
 
