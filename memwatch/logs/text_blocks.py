@@ -72,7 +72,7 @@ class TextBlocks:
             yield self._counted(f"{unfinished}\n")
 
     def _counted(self, text: str) -> Block:
-        block = Block(text, self.lines + 1)
+        block = Block(text.replace("\xa0", " "), self.lines + 1)  # as pasted from a web page
         self.lines += text.count("\n")
         return block
 

@@ -1,4 +1,9 @@
-from memwatch.probes.limits import available_cores, available_memory
+from memwatch.probes.limits import (
+    available_cores,
+    available_memory,
+    memory_limit,
+    out_of_memory_kills,
+)
 
 MIB = 1 << 20
 
@@ -13,6 +18,9 @@ def test_a_v2_limit_above_our_own_group_counts(project):
     project.write("fs/pod/cpu.max", "50000 100000")
     assert available_memory(project.folder / "fs", membership) == 50 * MIB
     assert available_cores(project.folder / "fs", membership) == 1
+    assert memory_limit(project.folder / "fs", membership) == 100 * MIB
+    project.write("fs/pod/job/memory.events", "low 0\noom 3\noom_kill 2\n")
+    assert out_of_memory_kills(project.folder / "fs", membership) == 2
 
 
 def test_a_v1_limit_counts_where_a_container_sees_only_its_own_group(project):
@@ -20,6 +28,9 @@ def test_a_v1_limit_counts_where_a_container_sees_only_its_own_group(project):
     project.write("fs/memory/memory.limit_in_bytes", str(100 * MIB))
     project.write("fs/memory/memory.usage_in_bytes", str(30 * MIB))
     assert available_memory(project.folder / "fs", membership) == 70 * MIB
+    assert memory_limit(project.folder / "fs", membership) == 100 * MIB
+    project.write("fs/memory/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 1\n")
+    assert out_of_memory_kills(project.folder / "fs", membership) == 1
 
 
 def test_without_cgroups_the_machine_is_the_limit(tmp_path):

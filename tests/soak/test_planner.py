@@ -15,6 +15,10 @@ def planned(resources, size=RESNET, **wishes):
     return make_plan("net", size, 300 * MIB, resources, Wishes(**wishes))
 
 
+def peak_at(batch_size):
+    return planned(Resources(2, 64 * GIB), batch_size=batch_size).predicted_peak_bytes
+
+
 @given(st.integers(1, 256), st.integers(3, 512))
 def test_a_plan_fits_and_more_memory_never_shrinks_the_batch(cores, gibibytes):
     plan, roomier = (planned(Resources(cores, n * gibibytes * GIB)) for n in (1, 2))
@@ -52,12 +56,12 @@ def test_the_strategy_follows_the_resources(gpus, cluster, strategy, replicas):
 
 def test_on_a_gpu_the_card_bounds_the_batch():
     small, large = (planned(Resources(2, 16 * GIB, 1, n * GIB)).batch_size for n in (4, 80))
-    assert small < 16 < large
+    assert small < large == 128
 
 
-@pytest.mark.parametrize(("cores", "memory", "jobs"), [(2, 64, 1), (64, 512, 6), (64, 10, 2)])
+@pytest.mark.parametrize(("cores", "memory", "jobs"), [(2, 50, 1), (64, 50, 6), (64, 3.5, 2)])
 def test_jobs_follow_cores_and_memory(cores, memory, jobs):
-    resources = Resources(cores, memory * GIB)
+    resources = Resources(cores, memory * peak_at(6))
     plans = [planned(resources, batch_size=6)] * 6
     assert with_jobs(plans, resources, Wishes())[0].jobs == jobs
 
@@ -67,7 +71,7 @@ def test_jobs_follow_cores_and_memory(cores, memory, jobs):
     [
         (Resources(2, GIB), {}, "there is 1 GiB; use a larger machine"),
         (Resources(2, 8 * GIB), {"batch_size": 512}, "give a smaller --batch-size"),
-        (Resources(2, 2.5 * GIB), {"strategy": "multi-worker"}, "2 workers, each with"),
+        (Resources(2, 1.5 * peak_at(1)), {"strategy": "multi-worker"}, "2 workers, each with"),
         (Resources(2, 64 * GIB, 1, 256 * MIB), {}, "of GPU memory"),
     ],
 )
