@@ -5,7 +5,9 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+Value = TypeVar("Value")
 
 _BATCH_KINDS = {"fit": "train", "evaluate": "test", "predict": "predict"}
 _MODEL_METHODS = (*_BATCH_KINDS, "train_on_batch", "test_on_batch", "predict_on_batch", "__call__")
@@ -30,6 +32,8 @@ class Pass(Protocol):
 class Listener(Protocol):
     def calling(self, what: str, caller: FrameType) -> None: ...
     def passing(self, method: str, model: object, caller: FrameType) -> Pass | None: ...
+    def failed(self, error: Exception) -> None:
+        """One of the other methods, or one of a pass's, has raised."""
 
 
 class _Thread(threading.local):
@@ -53,13 +57,13 @@ def hook_tensorflow(listener: Listener) -> None:
 def hook_keras(keras: Any, listener: Listener) -> None:
     for method in _MODEL_METHODS:
         _hook_call(keras.Model, method, "a model" if method == "__call__" else method, listener)
-    callbacks = keras.callbacks.CallbackList
+    hook = functools.partial(_hook_event, keras.callbacks.CallbackList, listener)
     for kind in _BATCH_KINDS.values():
-        _hook_event(callbacks, f"on_{kind}_begin", kind, _begin)
-        _hook_event(callbacks, f"on_{kind}_batch_begin", kind, lambda at, *_: at.batch_begins())
-        _hook_event(callbacks, f"on_{kind}_batch_end", kind, _batch_ends, after=True)
-    _hook_event(callbacks, "on_epoch_begin", "train", lambda at, _, n=0, *__: at.epoch_begins(n))
-    _hook_event(callbacks, "on_epoch_end", "train", lambda at, *_: at.epoch_ends(), after=True)
+        hook(f"on_{kind}_begin", kind, _begin)
+        hook(f"on_{kind}_batch_begin", kind, lambda at, *_: at.batch_begins())
+        hook(f"on_{kind}_batch_end", kind, _batch_ends)
+    hook("on_epoch_begin", "train", lambda at, _, n=0, *__: at.epoch_begins(n))
+    hook("on_epoch_end", "train", lambda at, *_: at.epoch_ends())
 
 
 def _begin(current: Pass, callbacks: Any, *_: object) -> None:
@@ -80,11 +84,13 @@ def _hook_call(kind: Any, method: str, what: str, listener: Listener) -> None:
         finished = False
         try:
             if outermost:
-                listener.calling(what, sys._getframe(1))
+                _contained(listener, listener.calling, what, sys._getframe(1))
                 _thread.inside = True
                 if method in _BATCH_KINDS:
                     _thread.kind, _thread.callbacks = _BATCH_KINDS[method], None
-                    _thread.current = listener.passing(method, self, sys._getframe(1))
+                    _thread.current = _contained(
+                        listener, listener.passing, method, self, sys._getframe(1)
+                    )
             # An inherited method is looked up anew, since a subclass may put a mixin before it.
             original = own.__get__(self) if own else getattr(super(kind, self), method)
             value = original(*args, **kwargs)
@@ -97,15 +103,15 @@ def _hook_call(kind: Any, method: str, what: str, listener: Listener) -> None:
             if outermost:
                 current, _thread.current, _thread.inside = _thread.current, None, False
                 if current:
-                    current.end(finished=finished)
+                    _contained(listener, functools.partial(current.end, finished=finished))
 
     setattr(kind, method, hooked)
 
 
 def _hook_event(
-    kind: Any, method: str, batches: str, tell: Callable[..., None], *, after: bool = False
+    kind: Any, listener: Listener, method: str, batches: str, tell: Callable[..., None]
 ) -> None:
-    original = getattr(kind, method)
+    original, after = getattr(kind, method), method.endswith("_end")
 
     @functools.wraps(original)
     def hooked(self: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -116,15 +122,25 @@ def _hook_event(
             current = None
         try:
             if current and not after:
-                tell(current, self, *args[:2])
+                _contained(listener, tell, current, self, *args[:2])
             original(self, *args, **kwargs)
             if current and after:
-                tell(current, self, *args[:2])
+                _contained(listener, tell, current, self, *args[:2])
         except BaseException as error:
             _hide_our_frame(error)
             raise
 
     setattr(kind, method, hooked)
+
+
+def _contained(
+    listener: Listener, action: Callable[..., Value], *arguments: object
+) -> Value | None:
+    try:
+        return action(*arguments)
+    except Exception as error:
+        listener.failed(error)
+        return None
 
 
 def _is_symbolic(args: tuple[Any, ...]) -> bool:

@@ -78,7 +78,7 @@ def soak_command(targets: tuple[str, ...], dry_run: bool, verbose: bool, **optio
     with Runner(observer=view) as runner:
         resolved = runner.resolve(targets, options["timeout"])
         runner.launcher  # noqa: B018  # it imports TensorFlow while this process imports SciPy
-        from memwatch.soak.campaign import Campaign, Spec
+        from memwatch.soak.campaign import Campaign, Spec, not_run
         from memwatch.soak.soaking import Terms
 
         spec = Spec(**{name: options[name] for name in ("cores", "memory", "gpus", "gpu_memory")})
@@ -88,6 +88,7 @@ def soak_command(targets: tuple[str, ...], dry_run: bool, verbose: bool, **optio
         for target, plan in plans.items():
             print_plan(target.name, plan, make_console())
         if dry_run:
+            delivery.deliver(not_run(plans), quiet=True)
             return 0
         terms = Terms(
             tolerance=options["tolerance"],

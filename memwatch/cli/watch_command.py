@@ -91,7 +91,7 @@ def watch_command(
         with contextlib.suppress(OSError):  # standard error is closed or full
             delivery.deliver(run)
     except MemwatchError as error:
-        if not code:
+        if fail_on_leak and not (job and job.exit_code):
             raise
         click.echo(f"memwatch: {one_line(str(error))}", err=True)
     return code

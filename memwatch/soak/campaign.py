@@ -11,7 +11,7 @@ from memwatch.monitor.observer import Observer
 from memwatch.monitor.remote import Workshop
 from memwatch.monitor.runner import Interrupted, Runner
 from memwatch.probes.limits import available_cores, available_memory
-from memwatch.result import Plan, Run
+from memwatch.result import Plan, Result, Run
 from memwatch.soak import in_worker
 from memwatch.soak.cluster import loopback_configs
 from memwatch.soak.planner import Wishes, make_plan, with_jobs
@@ -117,6 +117,14 @@ class Campaign:
             if failed.failure.kind != "target":
                 cause = f"{target.name} could not be set up: {cause}; `memwatch run` shows more"
             raise MemwatchError(cause) from None
+
+
+def not_run(plans: dict[Target, Plan]) -> Run:
+    results = [
+        Result(name=target.name, verdict="inconclusive", summary="planned, not run", plan=plan)
+        for target, plan in plans.items()
+    ]
+    return Run(environment=describe_environment(), results=results)
 
 
 def _recording_paths(names: list[str], record: Path | None) -> dict[str, Path]:

@@ -112,7 +112,7 @@ class Agent:
                 self._alone(self._sample, clock)
             must_stop = self._guard and os.getpid() == self._pid and self._guard.is_near()
         except Exception as error:
-            self._give_up(error)
+            self.give_up(error)
             return
         if must_stop:
             self._stop(clock)
@@ -151,7 +151,7 @@ class Agent:
             if self.is_active and os.getpid() == self._pid:
                 return self._deliver(event)
         except Exception as error:
-            self._give_up(error)
+            self.give_up(error)
         return None
 
     def _alone(self, action: Callable[..., None], argument: object) -> None:
@@ -224,10 +224,12 @@ class Agent:
         self.send(Noted(note, urgent=True))
         (clock.stop or exit_job)()
 
-    def _give_up(self, error: Exception) -> None:
+    def give_up(self, error: Exception) -> None:
         frames = traceback.walk_tb(error.__traceback__)
         if any(self._code.owns(frame.f_code.co_filename) for frame, _ in frames):
             raise error  # from the job's own signal handler
+        if not self.is_active:
+            return
         self.is_active = False
         with contextlib.suppress(Exception):
             cause = f"{type(error).__name__}: {error}"

@@ -10,6 +10,7 @@ from memwatch.watching.clock import Clock
 from memwatch.watching.keras_pass import KerasLoops, KerasPass
 
 _MOST_SITES = 64
+_CALLS_OF_A_LOOP = 30
 _QUICK_SECONDS = 1.0
 
 _Key = tuple[str, str, int]
@@ -36,7 +37,7 @@ class LoopFinder:
         site = self._sites.get(key)
         if site is None:
             if len(self._sites) >= _MOST_SITES:
-                del self._sites[min(self._sites, key=lambda key: self._sites[key].called_at)]
+                self._forget_a_site()
             clock = self._agent.clock("call", f"calls of {what}{_place(key)}")
             self._sites[key] = _Site(clock, now, threading.get_ident())
             return
@@ -57,6 +58,15 @@ class LoopFinder:
         if key not in self._passes and len(self._passes) < _MOST_SITES:
             self._passes[key] = KerasLoops(self._agent, method, _place(key))
         return KerasPass(self._passes[key], model) if key in self._passes else None
+
+    def failed(self, error: Exception) -> None:
+        self._agent.give_up(error)
+
+    def _forget_a_site(self) -> None:
+        def worth(key: _Key) -> tuple[bool, float]:
+            return self._sites[key].clock.count >= _CALLS_OF_A_LOOP, self._sites[key].called_at
+
+        self._agent.leave(self._sites.pop(min(self._sites, key=worth)).clock, forget=True)
 
     def _key(self, what: str, caller: FrameType) -> _Key:
         frame: FrameType | None = caller

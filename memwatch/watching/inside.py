@@ -3,8 +3,6 @@
 import contextlib
 import os
 import sys
-import tempfile
-from pathlib import Path
 from typing import Self
 
 from memwatch.adapter.objects import TensorFlowObjects
@@ -20,7 +18,7 @@ from memwatch.units import parse_size
 from memwatch.watching.agent import Agent
 from memwatch.watching.analyst import Analyst
 from memwatch.watching.request import DEFAULT_TOLERANCE, Request
-from memwatch.watching.tracing import with_timeline
+from memwatch.watching.tracing import spool_file, with_timeline
 from memwatch.workers.failures import failure_from
 
 FilePath = str | os.PathLike[str]
@@ -52,16 +50,16 @@ class LocalWatch:
     """An agent and its analyst, in one process."""
 
     def __init__(self, name: str, request: Request) -> None:
-        self._request, self._pid = request, os.getpid()
+        self._name, self._request, self._pid = name, request, os.getpid()
         self._cleanup = contextlib.ExitStack()
         self.analyst = Analyst(name, request, find_limit(request.limit))
         self.agent = Agent(self.analyst.handle, request, UserCode(None, TensorFlowObjects()))
         self._cleanup.enter_context(frozen_heap())
         self._final: Result | None = None
-        self._spool: Path | None = None
-        if request.trace and spans.recorder is None:  # else `memwatch watch` is tracing already
-            spool = self._cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="memwatch-"))  # noqa: SIM115
-            self._spool = Path(spool.name)
+        # Under `memwatch watch --trace`, the spans are already being recorded.
+        self._traces = request.traces and spans.recorder is None
+        self._spool = self._cleanup.enter_context(spool_file()) if self._traces else None
+        if self._spool:
             self.agent.recorder = Recorder(self._spool, self.agent.sampler.rough_live_bytes)
 
     @property
@@ -72,15 +70,22 @@ class LocalWatch:
         if self._final or os.getpid() != self._pid:
             return
         with self._cleanup:
-            self.agent.close()
-            if self.agent.recorder:
-                self.agent.recorder.close()
-            failure = Failure("exception", failure_from(error).cause) if error else None
-            self.analyst.handle(Ended(self.agent.seconds, None, failure))
-            run = self.analyst.conclusion()
-            if self._spool:
-                run = with_timeline(run, self._spool, self._request, self._pid)
-            self._final = run.results[0]
+            try:
+                self._final = self._concluded(error)
+            except Exception as fault:
+                summary = f"memwatch failed: {type(fault).__name__}: {fault}"
+                self._final = Result(name=self._name, verdict="error", summary=summary)
+
+    def _concluded(self, error: BaseException | None) -> Result:
+        self.agent.close()
+        if self.agent.recorder:
+            self.agent.recorder.close()
+        failure = Failure("exception", failure_from(error).cause) if error else None
+        self.analyst.handle(Ended(self.agent.seconds, None, failure))
+        run = self.analyst.conclusion()
+        if self._traces:
+            run = with_timeline(run, self._spool, self._request, self._pid)
+        return run.results[0]
 
 
 class _Stopped(BaseException):

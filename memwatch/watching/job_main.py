@@ -75,6 +75,7 @@ def _start_agent(brief: Brief) -> Agent:
 
     os.register_at_fork(after_in_child=detach)
     atexit.register(gc.unfreeze)
+    atexit.register(detach)
     atexit.register(agent.close)
     if brief.spool:
         agent.recorder = Recorder(Path(brief.spool), agent.sampler.rough_live_bytes)

@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -26,7 +25,7 @@ from memwatch.watching.job_main import BOOTSTRAP, Brief
 from memwatch.watching.relay import Relay
 from memwatch.watching.request import Request
 from memwatch.watching.script import Script
-from memwatch.watching.tracing import with_timeline
+from memwatch.watching.tracing import spool_file, with_timeline
 from memwatch.workers.failures import failure_from_exit
 
 if TYPE_CHECKING:
@@ -39,12 +38,10 @@ Job = subprocess.Popen[bytes]
 
 def watch_script(script: Script, request: Request) -> Run:
     ours, theirs = socket.socketpair()
-    with ours, theirs, contextlib.ExitStack() as stack:
-        spool = None
-        if request.traces:
-            spool = stack.enter_context(tempfile.NamedTemporaryFile(prefix="memwatch-")).name
+    with ours, theirs, spool_file() if request.traces else contextlib.nullcontext() as spool:
         theirs.set_inheritable(True)
-        brief = encode_line(Brief(script, request, theirs.fileno(), spool)).decode().strip()
+        brief = Brief(script, request, theirs.fileno(), str(spool) if spool else None)
+        command = [sys.executable, "-c", BOOTSTRAP, encode_line(brief).decode().strip()]
         pids = []
 
         def listen(job: Job, analyst: "Analyst") -> None:
@@ -53,8 +50,8 @@ def watch_script(script: Script, request: Request) -> Run:
             with ours:
                 _serve(ours, job, analyst)
 
-        run = _supervise(script.name, [sys.executable, "-c", BOOTSTRAP, brief], request, listen)
-        return with_timeline(run, Path(spool), request, pids[0]) if spool else run
+        run = _supervise(script.name, command, request, listen)
+        return with_timeline(run, spool, request, pids[0]) if request.traces else run
 
 
 def watch_command(command: Sequence[str], request: Request) -> Run:

@@ -41,7 +41,7 @@ class Timer:
                 self._start_over()
         elif is_starting_up:
             self._start_over()
-        elif (passed := int(agent.seconds - self._began) - clock.count) > 0:
+        elif (passed := int(agent.seconds - self._began) - clock.count) or not clock.is_known:
             agent.beat(clock, passed)
 
     def _start_over(self) -> None:

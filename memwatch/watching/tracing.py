@@ -1,5 +1,8 @@
 """A finished job's timeline, written out and added to its result."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,9 +13,21 @@ from memwatch.timeline.trace_file import Timeline
 from memwatch.watching.request import Request
 
 
-def with_timeline(run: Run, spool: Path, request: Request, pid: int) -> Run:
+@contextlib.contextmanager
+def spool_file() -> Iterator[Path | None]:
+    """None where the disk has no room for one, which is no reason not to run the job."""
+    with contextlib.ExitStack() as stack:
+        spool = None
+        with contextlib.suppress(OSError):
+            spool = Path(stack.enter_context(tempfile.NamedTemporaryFile(prefix="memwatch-")).name)
+        yield spool
+
+
+def with_timeline(run: Run, spool: Path | None, request: Request, pid: int) -> Run:
     (result,) = run.results
     try:
+        if spool is None:
+            raise MemwatchError("no temporary file could be made; see TMPDIR")
         timeline = Timeline(spool, result.name, pid)
         result = replace(result, calls=timeline.calls())
         if request.trace:

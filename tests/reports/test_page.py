@@ -44,6 +44,16 @@ def test_it_loads_nothing_and_has_no_script(open_page):
     assert page.locator("script").count() == 0
 
 
+def test_in_a_notebook_users_text_stays_text_and_other_cells_keep_their_style(
+    open_page, hostile_run
+):
+    page = open_page().context.browser.new_page()
+    page.set_content(hostile_run._repr_html_())
+    assert page.locator("script, style").count() == 0
+    assert "<script>alert(1)</script>" in page.locator("code").first.inner_text()
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+
+
 def test_it_fits_a_phone(open_page):
     page = open_page(viewport={"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360

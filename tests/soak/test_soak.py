@@ -1,6 +1,6 @@
 """Real soaks: built-in models, users' files, and each strategy."""
 
-import sys
+import runpy
 
 import pytest
 
@@ -120,7 +120,8 @@ def test_under_the_users_own_strategy_a_worker_that_dies_does_not_hang_the_other
 
 
 def test_a_dry_run_plans_for_another_machine_or_refuses(project):
-    done = project.memwatch("soak", "models.NCF", "--dry-run", "--gpus", "4", "--cores", "32")
+    done = soak(project, "models.NCF", "--dry-run", "--gpus", "4", "--cores", "32")
+    assert done.results["models.NCF.train"]["plan"]["replicas"] == 4
     assert done.returncode == 0 and done.stdout.count("mirrored, 4 replicas: one for each GPU") == 2
     assert "throughput" not in done.stdout
     assert "cannot fit" in project.refusal("soak", "models.VGG16.train", "--memory", "1GiB")
@@ -146,7 +147,9 @@ def test_bad_input_gets_one_line(project, words, way_out):
 
 
 def test_users_files_are_served(project):
-    project.write(
+    import keras
+
+    source = project.write(
         "layers.py",
         """
         import keras
@@ -156,19 +159,11 @@ def test_users_files_are_served(project):
                 return 2 * x
         """,
     )
-    script = project.write(
-        "save.py",
-        """
-        import keras
-        from layers import Doubled
-
-        pooled = [keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(2)]
-        model = keras.Sequential([keras.Input((None, 3)), Doubled(), *pooled])
-        model.save("own.keras")
-        model.export("exported", verbose=False)
-        """,
-    )
-    assert project.call(sys.executable, script).returncode == 0
+    doubled = runpy.run_path(source, run_name="layers")["Doubled"]()
+    pooled = [keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(2)]
+    model = keras.Sequential([keras.Input((None, 3)), doubled, *pooled])
+    model.save(project.folder / "own.keras")
+    model.export(project.folder / "exported", verbose=False)
     flags = ("--shape", "20,3", "--import", "layers.py", "--iterations", "400")
     done = soak(project, "own.keras", "exported", *flags)
     assert done.returncode == 0, done.stdout
