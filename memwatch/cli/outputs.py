@@ -43,7 +43,7 @@ timeout_option = click.option(
     "--timeout", type=SECONDS, help="End a scenario that takes longer than this."
 )
 verbose_option = click.option(
-    "-v", "--verbose", is_flag=True, help="Show every scenario's details, epochs and output."
+    "-v", "--verbose", is_flag=True, help="Show all details, every sample, and output."
 )
 
 

@@ -30,7 +30,7 @@ def _parse_tolerance(text: str) -> object:
 
 TOLERANCE = _Quantity("size|percent", _parse_tolerance)
 SIZE = _Quantity("size", parse_size)
-SECONDS = _Quantity("seconds", parse_seconds)
+SECONDS = _Quantity("time", parse_seconds)
 SHARE = _Quantity("percent", parse_share)
 UNIT = _Quantity("unit", parse_size_unit)
 PATH = click.Path(path_type=Path, readable=False)  # the library's own checks say more

@@ -69,6 +69,7 @@ def run_command(
       train.py:step       a function that does one iteration
       package.module:step
       scenarios.py        every scenario that the file registers
+      model.keras         a model to serve, or a SavedModel folder
 
     Defaults, and the targets where none is given, come from [tool.memwatch] in pyproject.toml.
     """

@@ -9,7 +9,7 @@ from memwatch.cli import outputs
 from memwatch.cli.parameters import SECONDS, SIZE
 from memwatch.result import Strategy
 
-_COUNT = click.IntRange(1, 1 << 40)
+_COUNT = click.IntRange(min=1)
 
 
 @click.command("soak")
@@ -17,7 +17,12 @@ _COUNT = click.IntRange(1, 1 << 40)
 @click.option("--duration", type=SECONDS, help="The longest to run each target.  [default: 10m]")
 @click.option("--iterations", type=_COUNT, metavar="N", help="The most steps to take.")
 @click.option("--batch-size", type=_COUNT, metavar="N", help="Examples a step, on each replica.")
-@click.option("--strategy", type=click.Choice(["auto", *get_args(Strategy)]), default="auto")
+@click.option(
+    "--strategy",
+    type=click.Choice(["auto", *get_args(Strategy)]),
+    default="auto",
+    help="The tf.distribute strategy.",
+)
 @click.option("--replicas", type=click.IntRange(1, 64), metavar="N", help="Devices or workers.")
 @click.option("--jobs", "-j", type=_COUNT, metavar="N", help="Targets to run at once.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and stop there.")
@@ -28,8 +33,12 @@ _COUNT = click.IntRange(1, 1 << 40)
 @click.option(
     "--train", is_flag=True, help="Train a .keras file as compiled, instead of serving it."
 )
-@click.option("--shape", multiple=True, metavar="[INPUT=]A,B", help="Sizes without the batch.")
-@click.option("--import", "imports", multiple=True, metavar="FILE.py", help="Its custom layers.")
+@click.option(
+    "--shape", multiple=True, metavar="[INPUT=]A,B", help="An input's sizes, less the batch."
+)
+@click.option(
+    "--import", "imports", multiple=True, metavar="FILE.py", help="Where its custom layers are."
+)
 @click.option("--signature", metavar="NAME", help="Which of a SavedModel's signatures to call.")
 @outputs.timeout_option
 @outputs.job_tolerance_option(None)
@@ -40,7 +49,7 @@ _COUNT = click.IntRange(1, 1 << 40)
 @outputs.report_option
 @outputs.verbose_option
 def soak_command(targets: tuple[str, ...], dry_run: bool, verbose: bool, **options: Any) -> int:
-    """Run whole models for long, and report leaks, throughput, latency and peak memory.
+    """Run a model for long, and report its leaks, speed and peak memory.
 
     \b
     A TARGET is one of:

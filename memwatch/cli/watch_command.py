@@ -42,7 +42,7 @@ class _WatchCommand(click.Command):
 @outputs.job_tolerance_option("1%")
 @outputs.limit_option
 @click.option("--stop-before-limit", is_flag=True, help="End the job cleanly short of the limit.")
-@click.option("--checkpoint", type=PATH, metavar="FILE", help="Save the model there, then do so.")
+@click.option("--checkpoint", type=PATH, metavar="FILE", help="Likewise, and first save the model.")
 @outputs.explain_option
 @outputs.record_option
 @click.option("--trace", type=PATH, metavar="FILE", help="Write a timeline that Perfetto opens.")

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterable
 from typing import cast
 
 from memwatch.logs.ledger import Ledger
-from memwatch.logs.records import records
 from memwatch.logs.text_blocks import Block
 
 VARIABLES = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "log_memory=2"}
@@ -21,6 +20,10 @@ _RAW = re.compile(r'operation: "([^"]*)" +num_bytes: (\d{1,20})')
 _DTYPE = re.compile(r"dtype: DT_(\w+)")
 _DIMENSION = re.compile(r"dim \{ *(?:size: (-?\d+))?")
 
+_ALLOCATION = "__LOG_MEMORY__ MemoryLogTensorAllocation {"
+_DEALLOCATION = "__LOG_MEMORY__ MemoryLogTensorDeallocation {"
+
+_MOST_KINDS = 10_000
 _WIDEST_GAP = 1_000
 _LONGEST_RECORD = 4_000
 _PROOF = 3
@@ -32,8 +35,8 @@ _Group = tuple[str | None, str, str | None]
 
 def read_tensorflow_log(blocks: Iterable[Block]) -> Ledger:
     reader = _Reader()
-    for line, match in records(RECORD, blocks):
-        reader.read(match[1], match[2], line)
+    for block in blocks:
+        reader.read_block(block)
     return reader.ledger
 
 
@@ -60,8 +63,44 @@ class _Reader:
         self.ledger = Ledger()
         self._highest: dict[str, int] = {}
         self._unlogged_releases = 0
+        self._kinds: dict[tuple[str, str, str], tuple[_Group, int]] = {}
 
-    def read(self, kind: str, body: str, line: int) -> None:
+    def read_block(self, block: Block) -> None:
+        """The two commonest lines are cut at their quotes, in half the time of the patterns."""
+        live, release, kinds = self.ledger.live, self.ledger.release, self._kinds
+        for line, text in enumerate(block.text.split("\n"), block.first_line):
+            parts = text.split('"')
+            if len(parts) == 3 and parts[2] == " }" and _DEALLOCATION in parts[0]:
+                number = parts[0].rpartition("allocation_id: ")[2].removesuffix(" allocator_name: ")
+                if (
+                    number.isdecimal()
+                    and len(number) <= 20
+                    and (key := (parts[1], int(number))) in live
+                ):
+                    release(key, line)
+                    continue
+            elif len(parts) == 5 and parts[4].endswith("} } }") and _ALLOCATION in parts[0]:
+                number = parts[4].removeprefix(" allocation_id: ").partition(" ")[0]
+                kind = kinds.get((parts[1], parts[2], parts[3])) or self._new_kind(text, parts)
+                if kind and number.isdecimal() and len(number) <= 20:
+                    self._allocate((parts[3], int(number)), kind[0], kind[1], line)
+                    continue
+            if match := RECORD.search(text):
+                self._read(match[1], match[2], line)
+
+    def _new_kind(self, text: str, parts: list[str]) -> tuple[_Group, int] | None:
+        if len(text) > _LONGEST_RECORD or not (found := _TENSOR.search(text)):
+            return None
+        if len(self._kinds) >= _MOST_KINDS:
+            self._kinds.clear()
+        kernel, fields, size, allocator, _ = found.groups()
+        kind = self._kinds[parts[1], parts[2], parts[3]] = (
+            (kernel, allocator, fields),
+            int(size or 0),
+        )
+        return kind
+
+    def _read(self, kind: str, body: str, line: int) -> None:
         if len(body) > _LONGEST_RECORD or body.count("}") <= body.count("{"):
             self.ledger.oddities.add("unreadable", line)
         elif kind.endswith("Deallocation"):
@@ -82,6 +121,10 @@ class _Reader:
                 self.ledger.describe(key, (kernel, allocator, fields), entry[1], entry[2])
 
     def _allocate(self, key: _Key, group: _Group, size: int, line: int) -> None:
+        if self._highest.get(key[0]) == key[1] - 1:  # the next id, as nearly always
+            self._highest[key[0]] = key[1]
+            self.ledger.allocate(key, group, size, line)
+            return
         self._fill_gap(key, key[1], line)
         entry = self.ledger.live.get(key)
         if entry and cast(_Group, entry[0])[0] is None:  # threads log out of order

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import signal
 import threading
 import time
 import traceback
@@ -25,6 +24,7 @@ from memwatch.result.events import Capped, Event, Found, Left, Noted, Sampled, V
 from memwatch.timeline.spans import span
 from memwatch.units import format_size
 from memwatch.watching.clock import Clock
+from memwatch.watching.exiting import exit_job
 from memwatch.watching.request import Order, Request, Send
 from memwatch.watching.residue import Residue
 from memwatch.watching.window import Window
@@ -36,7 +36,6 @@ _ROOM_TO_EXPLAIN = 256 << 20
 _LEAST_PATIENCE, _PATIENT_ITERATIONS = 10.0, 20
 _BEATS_OF_A_LOOP = 5
 _RECENT_SECONDS = 0.01
-_STOPPED_EXIT_CODE = 1
 
 
 class Agent:
@@ -236,9 +235,3 @@ class Agent:
             self._deliver(
                 Noted(f"watching ended early, and the job went on ({cause})", urgent=True)
             )
-
-
-def exit_job() -> None:
-    if threading.get_ident() == threading.main_thread().ident:
-        raise SystemExit(_STOPPED_EXIT_CODE)
-    os.kill(os.getpid(), signal.SIGTERM)

@@ -17,6 +17,7 @@ from memwatch.result.events import Ended
 from memwatch.timeline.calls import trace_calls
 from memwatch.timeline.recorder import Recorder
 from memwatch.watching.agent import Agent
+from memwatch.watching.exiting import allow_exit_from_any_thread
 from memwatch.watching.finder import LoopFinder
 from memwatch.watching.imports import ImportWatch
 from memwatch.watching.link import Link
@@ -77,6 +78,8 @@ def _start_agent(brief: Brief) -> Agent:
     atexit.register(gc.unfreeze)
     atexit.register(detach)
     atexit.register(agent.close)
+    if brief.request.stops:
+        allow_exit_from_any_thread()
     if brief.spool:
         agent.recorder = Recorder(Path(brief.spool), agent.sampler.rough_live_bytes)
     if brief.request.trace_calls:

@@ -6,7 +6,8 @@ from typing import Any
 from memwatch.adapter.objects import TensorFlowObjects
 from memwatch.result import Cap
 from memwatch.timeline import spans
-from memwatch.watching.agent import Agent, exit_job
+from memwatch.watching.agent import Agent
+from memwatch.watching.exiting import exit_job
 
 # With this many short epochs, their ends say all that there is to say.
 _AMPLE_EPOCHS, _SHORT_EPOCH_SECONDS = 8, 60.0

@@ -7,7 +7,9 @@ import sys
 import pytest
 
 JOB = """
-    import os, signal, sys, time
+    import atexit, os, signal, sys, time
+
+    atexit.register(print, "cleaned up", file=sys.stderr)
 
     def serve(requests, size):
         kept = []
@@ -80,7 +82,7 @@ def test_it_outlives_a_killed_job_and_leaves_the_recording(jobs, shared_project)
 def test_it_says_nothing_until_the_end_while_all_is_well(jobs):
     assert jobs["level"].returncode == 0
     assert jobs["level"].errors.count("memwatch: ") == 1
-    assert jobs["level"].errors.lstrip().startswith("memwatch: clean")
+    assert jobs["level"].errors.startswith("cleaned up\n\nmemwatch: clean")
 
 
 def test_a_worker_process_counts_and_fails_the_gate(jobs):
@@ -97,5 +99,5 @@ def test_from_outside_it_finds_the_leak_and_says_what_it_cannot_see(jobs, name, 
 
 def test_when_asked_it_stops_the_job_short_of_the_limit(jobs):
     stopped = jobs["stopped"]
-    assert stopped.returncode == 143
+    assert stopped.returncode == 1 and "cleaned up" in stopped.errors
     assert "short of the 100 MiB limit" in stopped.errors

@@ -1,0 +1,23 @@
+"""Ending a job so that its `finally` blocks and exit handlers run."""
+
+import os
+import signal
+import threading
+
+_EXIT_CODE = 1
+
+
+def allow_exit_from_any_thread() -> None:
+    """Through a signal that is otherwise ignored, since only one wakes a sleeping main thread."""
+    signal.signal(signal.SIGURG, exit_job)
+
+
+def exit_job(*_: object) -> None:
+    main = threading.main_thread().ident or 0
+    if threading.get_ident() == main:
+        raise SystemExit(_EXIT_CODE)
+    has_own_way = callable(signal.getsignal(signal.SIGTERM))
+    if not has_own_way and signal.getsignal(signal.SIGURG) is exit_job:
+        signal.pthread_kill(main, signal.SIGURG)
+    else:
+        os.kill(os.getpid(), signal.SIGTERM)
