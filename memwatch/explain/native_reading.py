@@ -1,6 +1,7 @@
 """What a memray capture left behind, by call stack."""
 
 import itertools
+import os
 import pickle
 import re
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from memwatch.explain.allocations import with_overhead
 from memwatch.explain.user_code import Line
 
+_EXPLAINER = os.path.dirname(__file__) + os.sep
 _INTERPRETER = re.compile(r"_?Py[A-Z_]|(cfunction|method|slot|type)_\w*call")
 _NOT_WORTH_NAMING = re.compile(
     r"std::|__gnu_cxx::|absl::|operator new|pybind11::|<|$"
@@ -30,7 +32,8 @@ def left_behind(file: Path, *, with_frames: bool) -> Totals:
             # pymalloc's arenas would be blamed on whoever happened to open one.
             if record.allocator == memray.AllocatorType.MMAP or not record.n_allocations:
                 continue
-            frames = record.stack_trace()
+            # Each round is started from another line of ours, and their stacks have to match.
+            frames = list(itertools.takewhile(_is_below_us, record.stack_trace()))
             key = (
                 tuple((path, line) for _, path, line in frames),
                 tuple(function for function, _, _ in frames),
@@ -40,6 +43,10 @@ def left_behind(file: Path, *, with_frames: bool) -> Totals:
             sizes[key] += count * with_overhead(record.size / count)
             blocks[key] += count
     return sizes, blocks
+
+
+def _is_below_us(frame: tuple[str, str, int]) -> bool:
+    return not frame[1].startswith(_EXPLAINER)
 
 
 def _native_names(frames: list[tuple[str, str, int]]) -> tuple[str, ...]:

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from memwatch.explain.native_tracing import native_growth
+from memwatch.explain.scene import Scene
+
+
+def test_what_each_call_replaces_cancels_and_the_leak_stays():
+    kept, latest = [], []
+
+    def leak():
+        kept.append(np.empty(1000, np.uint8))
+
+    def replace():
+        latest[:] = [np.empty(50_000, np.uint8) for _ in range(4)]
+
+    def advance(iterations, seconds):
+        calls = iterations if seconds == float("inf") else min(iterations, 8)
+        for _ in range(calls):
+            leak()
+            replace()
+        return calls
+
+    found = native_growth(Scene(None, advance, None, None), 1000, with_frames=False)
+    rates = {
+        name: sum(entry.bytes_per_iteration for entry in found if name in entry.functions)
+        for name in ("leak", "replace")
+    }
+    assert rates["leak"] == pytest.approx(1000, rel=0.2)
+    assert rates["replace"] < 100
