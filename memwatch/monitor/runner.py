@@ -70,9 +70,10 @@ class Runner:
 
     def run(self, plan: list[tuple[Target, Settings]], gate: Gate | None = None) -> Run:
         """With a gate, each result is reviewed; its summary is the caller's to add."""
-        launcher = self.launcher
-        # Imported only now: SciPy loads here while the launcher loads TensorFlow.
-        from memwatch.monitor.trial import Trial
+        with postponing_signals():
+            launcher = self.launcher
+            # Imported only now: SciPy loads here while the launcher loads TensorFlow.
+            from memwatch.monitor.trial import Trial
 
         fitting = max(1, min(available_cores(), int(self._memory // _MEMORY_PER_JOB)))
         jobs = max(1, min(len(plan), self._jobs or min(fitting, _MOST_DEFAULT_JOBS)))
@@ -98,7 +99,7 @@ class Runner:
     def drive(self, tasks: list[Callable[[], None]], jobs: int) -> list[int]:
         """Run tasks that use workers, `jobs` at a time. Gives the signals that cut them short."""
         launcher = self.launcher
-        with self._stopping_on_signals() as signals, ThreadPoolExecutor(jobs) as pool:
+        with _catching_signals(launcher.stop) as signals, ThreadPoolExecutor(jobs) as pool:
             try:
                 launcher.wait_until_ready()
                 self._observer.printed("TensorFlow", launcher.log.read_text(errors="replace"))
@@ -116,19 +117,29 @@ class Runner:
     def launcher(self) -> Launcher:
         return self._stack.enter_context(Launcher([Bench.__module__], fork=not self._spawn))
 
-    @contextmanager
-    def _stopping_on_signals(self) -> Iterator[list[int]]:
-        received: list[int] = []
 
-        def stop(number: int, frame: object) -> None:
-            received.append(number)
-            self.launcher.stop()
+@contextmanager
+def _catching_signals(react: Callable[[], None]) -> Iterator[list[int]]:
+    received: list[int] = []
 
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-        previous = {number: signal.signal(number, stop) for number in numbers}
-        try:
-            yield received
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+    def catch(number: int, frame: object) -> None:
+        received.append(number)
+        react()
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    previous = {number: signal.signal(number, catch) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def postponing_signals() -> Iterator[None]:
+    """A KeyboardInterrupt that is raised within an import can be swallowed there."""
+    with _catching_signals(lambda: None) as received:
+        yield
+    for number in received:
+        signal.raise_signal(number)

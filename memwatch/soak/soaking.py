@@ -27,9 +27,9 @@ from memwatch.suite.targets import Target
 from memwatch.workers.launcher import Stopped
 from memwatch.workers.worker import WorkerFailed
 
-_CLUSTER_TOLERANCE = 4 << 10
+_COLLECTIVE_TOLERANCE = 4 << 10
 _WHY_TOLERATED = (
-    "the tolerance is for TensorFlow itself, whose workers each gain about 1 KiB a step in "
+    "the tolerance is for TensorFlow itself, whose collective ops keep about 1 KiB a step in "
     "version 2.22; see --tolerance"
 )
 
@@ -103,14 +103,14 @@ class Soaking:
         terms = self._terms
         workload = self._workshop.workload
         # A step without a strategy of its own shares nothing with its peers.
-        communicates = self._plan.strategy == "multi-worker" and (
+        communicates = self._plan.strategy in ("mirrored", "multi-worker") and (
             self._plan.batch_size or workload.has_own_strategy
         )
         began = Began(
             RECORDING_FORMAT,
             name,
             describe_environment(),
-            terms.tolerance or Tolerance(_CLUSTER_TOLERANCE if communicates else 0),
+            terms.tolerance or Tolerance(_COLLECTIVE_TOLERANCE if communicates else 0),
             terms.limit,
             terms.explain,
         )

@@ -95,6 +95,7 @@ def test_mirrored_trains_on_logical_cpus_and_ends_by_count(project):
     speed = result["performance"]
     assert speed["examples_per_second"] == pytest.approx(8 * speed["steps_per_second"])
     assert result["verdict"] != "leak"
+    assert any("collective ops" in note for note in result["notes"])
 
 
 def test_two_workers_each_record_and_the_one_that_leaks_is_named(project):
