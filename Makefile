@@ -5,12 +5,15 @@ BENCHMARKS := speed verdicts false_alarms calibration explanations gate logs \
 # The other keras.* scenarios show the same leak as this one, and take far longer to fingerprint.
 GATED := 'basic.*' 'func.*' keras.Conv2DLayer
 
-.PHONY: run test lint gate baseline benchmarks
+.PHONY: run test test-all lint gate baseline benchmarks
 
 run: .venv/.run
 	$(BIN)/memwatch run --all --report reports/latest
 
 test: .venv/.dev
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
+
+test-all: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/.dev

@@ -67,6 +67,7 @@ def test_a_wheel_runs_the_whole_suite_from_another_folder(project, source):
     assert sum("leak (expected)" in row for row in rows) == 5
 
 
+@pytest.mark.slow
 def test_an_install_from_git_runs_and_explains_a_builtin_scenario(project, source):
     command = installed(project, f"git+file://{source}")
     output = succeed(project, command, "run", "keras.InputLayer")

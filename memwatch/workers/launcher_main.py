@@ -65,10 +65,12 @@ class _Launcher:
         watcher = threading.Thread(target=self._await_greeting, daemon=True)
         watcher.start()
         if modules:
+            gc.disable()  # collections find little here, and take a tenth of the import's time
             runtime.preload()
             for module in modules:
                 importlib.import_module(module)
             gc.freeze()
+            gc.enable()
         self._reply(None)
         watcher.join()
         self._can_fork = (

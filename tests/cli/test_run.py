@@ -56,6 +56,7 @@ def test_a_snippet_is_measured_and_explained(project):
     assert "snippet.kept  (list, +1 item an iteration)" in done.stdout
 
 
+@pytest.mark.slow
 def test_rss_growth_fails_a_run_whose_verdict_is_clean(project):
     setup = "import numpy, itertools; rows = numpy.empty((50, 1 << 19)); n = itertools.count()"
     flags = ("--epochs", 10, "--iterations", 5, "--max-rss-growth", "50MB")
@@ -64,6 +65,7 @@ def test_rss_growth_fails_a_run_whose_verdict_is_clean(project):
     assert "--max-rss-growth" in done.stdout
 
 
+@pytest.mark.slow
 def test_clear_session_hides_the_leak_of_new_layers(project):
     flags = ("keras.InputLayer", "--epochs", 10, "--iterations", 20, "--no-explain")
     plain, cleared = (
@@ -73,6 +75,7 @@ def test_clear_session_hides_the_leak_of_new_layers(project):
     assert cleared["bytes_per_iteration"] < 5000
 
 
+@pytest.mark.slow
 def test_a_users_keras_py_does_not_replace_keras(project):
     project.write("keras.py", "import keras\ndef step():\n    assert keras.__version__\n")
     done = project.run("keras.py:step", "--epochs", 4)
@@ -80,6 +83,7 @@ def test_a_users_keras_py_does_not_replace_keras(project):
     assert len(done.results["keras.py:step"]["samples"]) == 5
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_live_progress(project):
     ours, theirs = pty.openpty()
     command = [*project.command, "run", "-c", "'[bold]x'", "--preset", "quick"]

@@ -62,6 +62,7 @@ def test_retracing_names_the_argument_and_graph_growth_the_ops(results):
     )
 
 
+@pytest.mark.slow
 def test_allow_known_accepts_predict_but_no_leak_on_top_of_it(project):
     project.write(
         "serve.py",

@@ -11,6 +11,25 @@ CASES = [
 ]
 COUNTS = ("--epochs", 16, "--iterations", 60)
 LEAK = "kept = []\n\ndef step():\n    kept.append(bytes(5000))\n"
+MALLOC = "import ctypes\nmalloc = ctypes.CDLL(None).malloc\n"
+NATIVE = f"{MALLOC}def step():\n    malloc(5000)\n"
+PROGRAMS = {
+    "held": LEAK,
+    "held_moved": f"# moved\n\n{LEAK}",
+    "held_renamed": LEAK.replace("kept", "other"),
+    "native": NATIVE,
+    "native_moved": f"# moved\n\n{NATIVE}",
+    "held_and_unseen": f"{MALLOC}{LEAK}    malloc(3000)\n",
+    "aborts": f"import os, tracemalloc\n{LEAK}    if tracemalloc.is_tracing(): os.abort()\n",
+    "fragments": """
+        import itertools
+        calls, pins = itertools.count(), []
+        def step():
+            if next(calls) == 100:
+                blocks = [b"x" * 50_000 for _ in range(4000)]
+                pins.append(blocks[-1])
+        """,
+}
 
 
 @pytest.fixture(scope="module")
@@ -19,9 +38,15 @@ def corpus(repository):
 
 
 @pytest.fixture(scope="module")
-def results(shared_project, corpus):
-    done = shared_project.run(*(f"{corpus}/cases/{name}.py:step" for name in CASES), *COUNTS)
-    return dict(zip(CASES, done.saved["results"], strict=True))
+def done(shared_project, corpus):
+    files = [f"{corpus}/cases/{name}.py" for name in CASES]
+    files += [shared_project.write(f"{name}/m.py", text) for name, text in PROGRAMS.items()]
+    return shared_project.run(*(f"{file}:step" for file in files), *COUNTS)
+
+
+@pytest.fixture(scope="module")
+def results(done):
+    return dict(zip([*CASES, *PROGRAMS], done.saved["results"], strict=True))
 
 
 def leaks(result):
@@ -75,41 +100,26 @@ def test_other_signals_say_which_things_grow(results, name, signal, words):
     assert words in leaks(results[name])[0]["grows"][0]["what"]
 
 
-def test_a_fingerprint_survives_moved_lines_and_another_folder(project):
-    native = "import ctypes\nmalloc = ctypes.CDLL(None).malloc\ndef step():\n    malloc(5000)\n"
-    files = {
-        "a/m.py": LEAK,
-        "b/m.py": f"# moved\n\n{LEAK}",
-        "c/m.py": LEAK.replace("kept", "other"),
-    }
-    files |= {"d/m.py": native, "e/m.py": f"# moved\n\n{native}"}
-    for name, text in files.items():
-        project.write(name, text)
-    done = project.run(*(f"{name}:step" for name in files), *COUNTS)
-    a, b, c, d, e = (leaks(result)[0]["fingerprint"] for result in done.saved["results"])
-    assert a == b != c
-    assert d == e != a
+def test_a_fingerprint_survives_moved_lines_and_another_folder(results):
+    def fingerprint(name):
+        return leaks(results[name])[0]["fingerprint"]
+
+    assert fingerprint("held") == fingerprint("held_moved") != fingerprint("held_renamed")
+    assert fingerprint("native") == fingerprint("native_moved") != fingerprint("held")
 
 
-def test_a_leak_that_no_tracer_sees_is_found_beside_a_held_one(project):
-    project.write(
-        "m.py", f"import ctypes\nmalloc = ctypes.CDLL(None).malloc\n{LEAK}    malloc(3000)\n"
-    )
-    result = project.run("m.py:step", *COUNTS).results["m.py:step"]
-    found = [(leak["sites"][0]["line"], round(leak["share"], 1)) for leak in leaks(result)]
-    assert found == [(6, 0.6), (7, 0.4)]
+def test_a_leak_that_no_tracer_sees_is_found_beside_a_held_one(results):
+    found = leaks(results["held_and_unseen"])
+    shares = [(leak["sites"][0]["line"], round(leak["share"], 1)) for leak in found]
+    assert shares == [(6, 0.6), (7, 0.4)]
 
 
-def test_the_verdict_stands_when_explaining_fails(project):
-    crash = (
-        "import os, tracemalloc\n" + LEAK + "    if tracemalloc.is_tracing():\n        os.abort()\n"
-    )
-    project.write("m.py", crash)
-    done = project.run("m.py:step", *COUNTS)
-    assert (done.results["m.py:step"]["verdict"], done.returncode) == ("leak", 1)
+def test_the_verdict_stands_when_explaining_fails(done, results):
+    assert (results["aborts"]["verdict"], done.returncode) == ("leak", 1)
     assert "the explanation did not finish: it was ended by SIGABRT" in done.stdout
 
 
+@pytest.mark.slow
 def test_without_memray_the_rest_still_works(project, corpus):
     project.write("hidden/memray.py", "raise ImportError")
     target = f"{corpus}/cases/seeded_random.py:step"
@@ -119,19 +129,8 @@ def test_without_memray_the_rest_still_works(project, corpus):
     assert "memray is not installed" in diagnosis["missing"][0]
 
 
-def test_fragmentation_gets_allocator_remedies(project):
-    project.write(
-        "m.py",
-        """
-        import itertools
-        calls, pins = itertools.count(), []
-        def step():
-            if next(calls) == 100:
-                blocks = [b"x" * 50_000 for _ in range(4000)]
-                pins.append(blocks[-1])
-        """,
-    )
-    result = project.run("m.py:step", *COUNTS).results["m.py:step"]
+def test_fragmentation_gets_allocator_remedies(results):
+    result = results["fragments"]
     outcomes = {remedy["name"]: remedy["outcome"] for remedy in result["diagnosis"]["remedies"]}
     assert result["verdict"] == "fragmentation"
     assert (outcomes["malloc_trim"], outcomes["arena_max"]) == ("stopped", "no effect")

@@ -6,7 +6,9 @@ import pytest
 
 SETTINGS = """
 [tool.memwatch]
-scenarios = ["checks/work.py:clean", "checks/work.py:leaky"]
+scenarios = [
+    "checks/work.py:clean", "checks/work.py:leaky", "checks/work.py:once", "checks/work.py:peak",
+]
 baseline = "checks/baseline.json"
 epochs = 12
 iterations = 50
@@ -18,15 +20,10 @@ WORK = """
 import os
 old, new = [], []
 PLANTED = os.environ.get("PLANTED", "")
-if PLANTED == "once" and not os.path.exists("measured"):
-    open("measured", "w").close()
-    PLANTED = "clean"
 
 def clean():
-    if PLANTED == "clean":
+    if PLANTED == "leaks":
         new.append(bytes(20))
-    if PLANTED == "peak" and not new:
-        new.append(len(b"x" * 300_000_000))
     if PLANTED == "error":
         raise RuntimeError
 
@@ -34,7 +31,17 @@ def leaky():
     old.append(bytes(50_000))
     if PLANTED == "inside":
         new.append(bytes(20))
+
+def once():
+    if PLANTED and (new or not os.path.exists("measured")):
+        open("measured", "w").close()
+        new.append(bytes(200))
+
+def peak():
+    if PLANTED and not new:
+        new.append(len(b"x" * 300_000_000))
 """
+NAMES = [f"checks/work.py:{name}" for name in ("clean", "leaky", "once", "peak")]
 
 
 @pytest.fixture(scope="module")
@@ -46,10 +53,17 @@ def team(shared_project):
     return shared_project
 
 
+@pytest.fixture(scope="module")
+def planted(team):
+    done = team.run("--iterations", 100, PLANTED="leaks")
+    assert done.returncode == 1
+    return done
+
+
 def test_the_baseline_is_small_and_sorted(team):
     text = (team.folder / "checks/baseline.json").read_text()
     scenarios = json.loads(text)["scenarios"]
-    assert list(scenarios) == ["checks/work.py:clean", "checks/work.py:leaky"]
+    assert list(scenarios) == NAMES
     assert len(scenarios["checks/work.py:leaky"]["fingerprints"]) == 1
     assert len(text) < 1500
 
@@ -66,23 +80,24 @@ def test_unchanged_code_passes_in_shards_that_merge(team):
     assert [(r["accepted"], r["iterations"]) for r in saved["results"]] == [
         (None, 2400),
         ("baselined", 600),
+        (None, 600),
+        (None, 600),
     ]
     assert saved["comparison"]["changes"] == []
 
 
-def test_a_small_new_leak_fails_after_a_second_measurement(team):
-    done = team.run("checks/work.py:clean", "--iterations", 100, PLANTED="clean")
-    (result,) = done.saved["results"]
-    assert (done.returncode, result["iterations"]) == (1, 1200)
-    assert "a new leak; the baseline has clean" in done.stdout
+def test_a_small_new_leak_fails_after_a_second_measurement(planted):
+    result = planted.results["checks/work.py:clean"]
+    assert result["iterations"] == 1200
+    assert result["regressions"] == ["a new leak; the baseline has clean"]
     assert result["notes"][-1].startswith("measured twice")
     assert result["diagnosis"]["retained_by"] == ["work", "new"]
 
 
-def test_a_leak_that_does_not_come_again_passes_with_a_note(team):
-    done = team.run("checks/work.py:clean", PLANTED="once")
-    assert done.returncode == 0
-    assert "the first time gave: a new leak" in done.stdout
+def test_a_leak_that_does_not_come_again_passes_with_a_note(planted):
+    result = planted.results["checks/work.py:once"]
+    assert (result["verdict"], result["regressions"]) == ("clean", [])
+    assert "the first time gave: a new leak" in result["notes"][-1]
 
 
 def test_a_small_leak_inside_a_large_baselined_one_fails_by_its_fingerprint(team):
@@ -92,10 +107,11 @@ def test_a_small_leak_inside_a_large_baselined_one_fails_by_its_fingerprint(team
     assert f"at checks/work.py:{line}" in done.saved["results"][0]["regressions"][0]
 
 
-def test_a_larger_temporary_fails_by_its_peak(team):
-    done = team.run("checks/work.py:clean", PLANTED="peak")
-    assert (done.saved["results"][0]["verdict"], done.returncode) == ("clean", 1)
-    assert "its peak rose from" in done.stdout
+def test_a_larger_temporary_fails_by_its_peak(planted):
+    result = planted.results["checks/work.py:peak"]
+    assert result["verdict"] == "clean"
+    assert result["regressions"][0].startswith("its peak rose from")
+    assert "its peak rose from" in planted.stdout
 
 
 def test_a_failed_run_leaves_the_baseline_as_it_was(team):

@@ -1,5 +1,7 @@
 import tracemalloc
 
+import pytest
+
 A, B, C = (f"0x{number:016x}" for number in (0xA0, 0xB0, 0xC0))
 
 
@@ -46,6 +48,7 @@ def test_releases_alone_are_never_called_clean(diagnose):
     assert diagnose(f"Delete EagerTensorHandle {A}\n").verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_the_length_of_the_log(diagnose):
     def peak(count):
         content = "".join(loop(count, count + 1)).encode()

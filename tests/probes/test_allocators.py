@@ -64,6 +64,7 @@ def test_a_counter_that_cannot_see_is_not_trusted(project, preloaded):
     assert "no allocator count" in clean["notes"][0]
 
 
+@pytest.mark.slow
 def test_python_objects_are_counted_once_without_pymalloc(project):
     _, python = measure(project, "python", PYTHONMALLOC="malloc")
     assert python["verdict"] == "leak"

@@ -3,6 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+SERIAL, XDIST = ("--capture=sys",), ("-n", "2")
 TESTS = """
 import logging, unittest, warnings
 import pytest
@@ -49,7 +50,11 @@ class TestCase(unittest.TestCase):
 """
 
 
-@pytest.fixture(scope="module", params=[("--capture=sys",), ("-n", "2")], ids=["sys", "xdist"])
+@pytest.fixture(
+    scope="module",
+    params=[SERIAL, pytest.param(XDIST, marks=pytest.mark.slow)],
+    ids=["sys", "xdist"],
+)
 def failures(request, shared_project):
     shared_project.write("test_mine.py", TESTS)
     shared_project.write("pyproject.toml", "[tool.memwatch]\nepochs = 10\niterations = 200\n")

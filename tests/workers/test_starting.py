@@ -1,3 +1,5 @@
+import pytest
+
 PROGRAM = """
 import os, sys
 with open("preloaded", "a") as file:
@@ -29,6 +31,7 @@ def test_forked_and_spawned_workers_agree(project):
     assert starts[0][1] == starts[1][1], "both forks come from one import"
 
 
+@pytest.mark.slow
 def test_a_file_may_configure_tensorflow_before_it_starts(project):
     project.write(
         "graph_mode.py",
