@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from types import FrameType
@@ -20,6 +21,7 @@ from memwatch.probes.allocators import return_freed_memory
 from memwatch.probes.sampler import Sampler
 from memwatch.result import Diagnosis
 from memwatch.result.events import Capped, Explained
+from memwatch.watching.clock import Clock
 from memwatch.watching.request import Order, Send
 from memwatch.watching.window import Window
 
@@ -42,6 +44,14 @@ def _is_enough(diagnosis: Diagnosis) -> bool:
     return bool(first.known) or (diagnosis.explained_share or 1) >= _MOST_OF_IT
 
 
+def _may_be_profiled(clock: Clock) -> bool:
+    """memray takes the profile hook of every thread, and does not give it back."""
+    if sys.getprofile() or threading.getprofile():
+        return True
+    # Seconds are counted on a thread of ours, from which the job's hook cannot be read.
+    return clock.unit == "second" and "cProfile" in sys.modules
+
+
 class Inquiry:
     """Make it on the job's thread, and run it on the window's."""
 
@@ -49,7 +59,7 @@ class Inquiry:
         self, window: Window, order: Order, sampler: Sampler, send: Send, home: object
     ) -> None:
         self._window, self._send, self._home = window, send, home
-        self._is_profiled = sys.getprofile() is not None
+        self._is_profiled = _may_be_profiled(window.clock)
         framework = TensorFlowObjects()
         self._code = UserCode(home, framework)
         self._scene = Scene(

@@ -24,6 +24,22 @@ JOB = """
     else:
         serve(int(sys.argv[1]), int(sys.argv[2]))
 """
+NATIVE_JOB = """
+    import ctypes, sys, time
+
+    malloc = ctypes.CDLL(None).malloc
+
+    def lose():
+        malloc(200000)
+        time.sleep(0.02)
+
+    if "profiled" in sys.argv:
+        import cProfile
+        cProfile.Profile().enable()
+    for _ in range(900):
+        lose()
+    print("has its hook:", sys.getprofile() is not None, file=sys.stderr)
+"""
 LEAKS, LEVEL = ("job.py", "700", "200000"), ("job.py", "700", "0")
 ENDLESS = ("job.py", "5000", "200000")
 
@@ -32,6 +48,7 @@ ENDLESS = ("job.py", "5000", "200000")
 def jobs(shared_project):
     project = shared_project
     project.write("job.py", JOB)
+    project.write("native.py", NATIVE_JOB)
     other = subprocess.Popen([sys.executable, *ENDLESS], cwd=project.folder)
     commands = {
         "killed": ("--limit", "16GiB", *ENDLESS, "kill"),
@@ -40,6 +57,8 @@ def jobs(shared_project):
         "command": ("--fail-on-leak", "--", sys.executable, *LEAKS),
         "pid": ("--pid", other.pid, "--duration", "14"),
         "stopped": ("--limit", "100MiB", "--stop-before-limit", *ENDLESS),
+        "calls": ("--trace-calls", "native.py"),
+        "profiled": ("native.py", "profiled"),
     }
     started = {
         name: project.start("watch", "--json", f"{name}.json", *words)
@@ -101,3 +120,10 @@ def test_when_asked_it_stops_the_job_short_of_the_limit(jobs):
     stopped = jobs["stopped"]
     assert stopped.returncode == 1 and "cleaned up" in stopped.errors
     assert "short of the 100 MiB limit" in stopped.errors
+
+
+@pytest.mark.parametrize("name", ["calls", "profiled"])
+def test_explaining_leaves_the_profile_hook_alone(jobs, name):
+    assert jobs[name].result["verdict"] == "leak"
+    assert "has its hook: True" in jobs[name].errors
+    assert any("a profiler" in gap for gap in jobs[name].result["diagnosis"]["missing"])
