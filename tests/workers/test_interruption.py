@@ -47,13 +47,24 @@ def interrupt(project, number, ready):
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
     ) as command:
-        wait_for(lambda: ready(psutil.Process(command.pid)))
-        started = psutil.Process(command.pid).children(recursive=True)
-        command.send_signal(number)
-        assert b"Traceback" not in command.communicate(timeout=60)[1]
+        try:
+            wait_for(lambda: ready(psutil.Process(command.pid)))
+            started = psutil.Process(command.pid).children(recursive=True)
+            command.send_signal(number)
+            assert b"Traceback" not in command.communicate(timeout=60)[1]
+        finally:
+            command.kill()
     wait_for(lambda: not any(map(is_running, started)))
     assert not list(scratch.glob("memwatch-*"))
     return command.returncode, len(started)
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A shell's background job ignores SIGINT, and its children would inherit that."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
