@@ -10,6 +10,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 
 _RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM")
@@ -25,7 +26,9 @@ while asked := os.read(0, 1):
 class Relay:
     def __init__(self) -> None:
         self.job: subprocess.Popen[bytes] | None = None
+        self._before_the_job: list[int] = []
         self._waiting: list[int] = []
+        self._turn = threading.Lock()
         # One that was ignored, as under nohup, stays ignored in the job too.
         numbers = (getattr(signal, name) for name in _RELAYED)
         self._numbers = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]
@@ -51,15 +54,26 @@ class Relay:
 
     def adopt(self, job: subprocess.Popen[bytes]) -> None:
         self.job = job
-        for number in self._waiting:
+        for number in self._before_the_job:
             job.send_signal(number)
 
     def _on_signal(self, number: int, frame: object) -> None:
         if self.job is None:
-            self._waiting.append(number)
-        elif self.job.returncode is None and not self._reached_the_job(number, self.job.pid):
+            self._before_the_job.append(number)
+            return
+        self._waiting.append(number)
+        # A handler can interrupt a handler, and would take the witness's answer to that one.
+        while self._waiting and self._turn.acquire(blocking=False):
+            try:
+                while self._waiting:
+                    self._pass_on(self._waiting.pop(0), self.job)
+            finally:
+                self._turn.release()
+
+    def _pass_on(self, number: int, job: subprocess.Popen[bytes]) -> None:
+        if job.returncode is None and not self._reached_the_job(number, job.pid):
             with contextlib.suppress(OSError):
-                os.kill(self.job.pid, number)
+                os.kill(job.pid, number)
 
     def _reached_the_job(self, number: int, pid: int) -> bool:
         assert self._witness.stdin and self._witness.stdout

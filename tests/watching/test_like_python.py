@@ -102,7 +102,8 @@ def test_a_signal_reaches_the_job_exactly_once(project, kill):
         import signal, sys, time
         got = []
         signal.signal(signal.SIGTERM, lambda *_: got.append(1))
-        signal.signal(signal.SIGUSR1, lambda *_: sys.exit(10 + len(got)))
+        # It lingers, so that a second SIGTERM would be counted.
+        signal.signal(signal.SIGUSR1, lambda *_: time.sleep(0.5) or sys.exit(10 + len(got)))
         print("ready", flush=True)
         while not got:
             time.sleep(0.01)
