@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from memwatch.judge.rate import Series
 from memwatch.judge.trend import Trend, find_trend
 from memwatch.result import FEWEST_EPOCHS, SIGNALS, Instrument, Sample, SignalName
 
@@ -19,6 +20,9 @@ _RESOLUTIONS: dict[SignalName, float] = {
 }
 # A young leak fills the heap's holes, and a block takes all of a hole that is a little too large.
 _MISFIT_SHARE, _MISFIT_BYTES = 0.06, 512 << 10
+# A pool hands out a free chunk whole unless it is twice the request, and counts all of it. So
+# where tensors are replaced, its count wanders: by 4% in BERT, and five times its deepest fall.
+_SLACK_SHARE, _SLACK_FALLS = 0.05, 8
 _BUSY_SECONDS = 0.002
 # TensorFlow's first calls fill its own caches at a steady pace, so short runs need more growth.
 _SETTLING_ITERATIONS = 40
@@ -33,6 +37,8 @@ def find_trends(samples: Sequence[Sample], instrument: Instrument) -> Trends:
         if len(known) >= FEWEST_EPOCHS:
             x, y = np.array(known, dtype=float).T
             resolution = _resolution(signal, samples, instrument)
+            if signal == "device":
+                resolution += _pool_slack(y)
             trend = find_trend(x, y, resolution)
             if signal == "heap":
                 span = x[-1] - trend.start
@@ -40,6 +46,11 @@ def find_trends(samples: Sequence[Sample], instrument: Instrument) -> Trends:
                 trend = replace(trend, excess=float(misfit + resolution / span))
             trends[signal] = trend
     return trends
+
+
+def _pool_slack(used: Series) -> float:
+    deepest_fall = (np.maximum.accumulate(used) - used).max()
+    return float(min(_SLACK_SHARE * used.min(), _SLACK_FALLS * deepest_fall))
 
 
 def _resolution(signal: SignalName, samples: Sequence[Sample], instrument: Instrument) -> float:

@@ -279,4 +279,8 @@ def _blind_spots(trends: Trends, instrument: Instrument, result: Result) -> list
     ):
         limit = format_size(trends["child_memory"].limit)
         notes.append(f"in child processes, growth below {limit} {result.per_unit} would not show")
+    device = trends.get("device")
+    if device and not _grows(device) and device.limit > 2 * trends["heap"].limit:
+        limit = format_size(device.limit)
+        notes.append(f"in device memory, growth below {limit} {result.per_unit} would not show")
     return notes
