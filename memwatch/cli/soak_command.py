@@ -60,7 +60,7 @@ def soak_command(targets: tuple[str, ...], dry_run: bool, verbose: bool, **optio
     The batch size, length, strategy and jobs are planned for the machine. Flags override the plan.
     """
     from memwatch.cli.progress import ProgressView
-    from memwatch.monitor.runner import Interrupted, Runner, postponing_signals
+    from memwatch.monitor.runner import Interrupted, Runner
     from memwatch.probes.room import find_limit
     from memwatch.reports.terminal import make_console, print_plan
     from memwatch.soak.planner import Wishes
@@ -86,8 +86,7 @@ def soak_command(targets: tuple[str, ...], dry_run: bool, verbose: bool, **optio
     view = ProgressView(make_console(stderr=True), verbose=verbose)
     with Runner(observer=view) as runner:
         resolved = runner.resolve(targets, options["timeout"])
-        with postponing_signals():
-            runner.launcher  # noqa: B018  # it imports TensorFlow while this process imports SciPy
+        with runner.starting():
             from memwatch.soak.campaign import Campaign, Spec, not_run
             from memwatch.soak.soaking import Terms
 

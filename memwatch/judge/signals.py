@@ -36,9 +36,7 @@ def find_trends(samples: Sequence[Sample], instrument: Instrument) -> Trends:
         known = [point for point in points if point[1] is not None]
         if len(known) >= FEWEST_EPOCHS:
             x, y = np.array(known, dtype=float).T
-            resolution = _resolution(signal, samples, instrument)
-            if signal == "device":
-                resolution += _pool_slack(y)
+            resolution = _resolution(signal, y, samples, instrument)
             trend = find_trend(x, y, resolution)
             if signal == "heap":
                 span = x[-1] - trend.start
@@ -53,7 +51,9 @@ def _pool_slack(used: Series) -> float:
     return float(min(_SLACK_SHARE * used.min(), _SLACK_FALLS * deepest_fall))
 
 
-def _resolution(signal: SignalName, samples: Sequence[Sample], instrument: Instrument) -> float:
+def _resolution(
+    signal: SignalName, values: Series, samples: Sequence[Sample], instrument: Instrument
+) -> float:
     last, middle = samples[-1], samples[len(samples) // 2]
     usual = instrument.resolution if SIGNALS[signal].is_memory else instrument.count_resolution
     resolution = _RESOLUTIONS.get(signal, usual)
@@ -63,4 +63,6 @@ def _resolution(signal: SignalName, samples: Sequence[Sample], instrument: Instr
         resolution += instrument.resolution_per_thread * (samples[1].threads or 1)
     if signal in ("heap", "python_heap"):
         resolution *= min(2, max(1, _SETTLING_ITERATIONS / last.iteration))
+    if signal == "device":
+        resolution += _pool_slack(values)
     return resolution

@@ -272,15 +272,13 @@ def _blind_spots(trends: Trends, instrument: Instrument, result: Result) -> list
         )
     elif "mapped" not in trends:
         notes.append("anonymous mappings could not be read")
-    if (
-        result.samples[-1].children
-        and "child_memory" in trends
-        and not _grows(trends["child_memory"])
-    ):
-        limit = format_size(trends["child_memory"].limit)
-        notes.append(f"in child processes, growth below {limit} {result.per_unit} would not show")
-    device = trends.get("device")
-    if device and not _grows(device) and device.limit > 2 * trends["heap"].limit:
-        limit = format_size(device.limit)
-        notes.append(f"in device memory, growth below {limit} {result.per_unit} would not show")
+    coarser: dict[str, Trend] = {}
+    if result.samples[-1].children and "child_memory" in trends:
+        coarser["child processes"] = trends["child_memory"]
+    if "device" in trends and trends["device"].limit > 2 * trends["heap"].limit:
+        coarser["device memory"] = trends["device"]
+    for place, trend in coarser.items():
+        if not _grows(trend):
+            limit = format_size(trend.limit)
+            notes.append(f"in {place}, growth below {limit} {result.per_unit} would not show")
     return notes

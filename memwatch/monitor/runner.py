@@ -70,9 +70,7 @@ class Runner:
 
     def run(self, plan: list[tuple[Target, Settings]], gate: Gate | None = None) -> Run:
         """With a gate, each result is reviewed; its summary is the caller's to add."""
-        with postponing_signals():
-            launcher = self.launcher
-            # Imported only now: SciPy loads here while the launcher loads TensorFlow.
+        with self.starting() as launcher:
             from memwatch.monitor.trial import Trial
 
         fitting = max(1, min(available_cores(), int(self._memory // _MEMORY_PER_JOB)))
@@ -117,6 +115,17 @@ class Runner:
     def launcher(self) -> Launcher:
         return self._stack.enter_context(Launcher([Bench.__module__], fork=not self._spawn))
 
+    @contextmanager
+    def starting(self) -> Iterator[Launcher]:
+        """For slow imports: SciPy loads here while the launcher loads TensorFlow.
+
+        Signals wait, since a KeyboardInterrupt within an import can be swallowed there.
+        """
+        with _catching_signals(lambda: None) as received:
+            yield self.launcher
+        for number in received:
+            signal.raise_signal(number)
+
 
 @contextmanager
 def _catching_signals(react: Callable[[], None]) -> Iterator[list[int]]:
@@ -134,12 +143,3 @@ def _catching_signals(react: Callable[[], None]) -> Iterator[list[int]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-
-
-@contextmanager
-def postponing_signals() -> Iterator[None]:
-    """A KeyboardInterrupt that is raised within an import can be swallowed there."""
-    with _catching_signals(lambda: None) as received:
-        yield
-    for number in received:
-        signal.raise_signal(number)
