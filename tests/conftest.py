@@ -5,8 +5,11 @@ import sys
 import textwrap
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import settings
+
+from memwatch.result import Run
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -52,6 +55,11 @@ class Project:
         done.saved = json.loads(saved.read_text())
         done.results = {result["name"]: result for result in done.saved["results"]}
         return done
+
+    @staticmethod
+    def exit_code_alone(done, name):
+        """What a run of several scenarios would have exited with, had it held only this one."""
+        return msgspec.convert(done.saved | {"results": [done.results[name]]}, Run).exit_code
 
     def start(self, *arguments):
         """In a process group of its own."""

@@ -86,18 +86,21 @@ def test_unchanged_code_passes_in_shards_that_merge(team):
     assert saved["comparison"]["changes"] == []
 
 
-def test_a_small_new_leak_fails_after_a_second_measurement(planted):
+def test_a_small_new_leak_fails_after_a_second_measurement(team, planted):
     result = planted.results["checks/work.py:clean"]
-    assert result["iterations"] == 1200
+    assert (team.exit_code_alone(planted, result["name"]), result["iterations"]) == (1, 1200)
+    assert "a new leak; the baseline has clean" in planted.stdout
     assert result["regressions"] == ["a new leak; the baseline has clean"]
     assert result["notes"][-1].startswith("measured twice")
     assert result["diagnosis"]["retained_by"] == ["work", "new"]
 
 
-def test_a_leak_that_does_not_come_again_passes_with_a_note(planted):
+def test_a_leak_that_does_not_come_again_passes_with_a_note(team, planted):
     result = planted.results["checks/work.py:once"]
     assert (result["verdict"], result["regressions"]) == ("clean", [])
     assert "the first time gave: a new leak" in result["notes"][-1]
+    assert team.exit_code_alone(planted, result["name"]) == 0
+    assert "the first time gave: a new leak" in planted.stdout
 
 
 def test_a_small_leak_inside_a_large_baselined_one_fails_by_its_fingerprint(team):
@@ -107,9 +110,9 @@ def test_a_small_leak_inside_a_large_baselined_one_fails_by_its_fingerprint(team
     assert f"at checks/work.py:{line}" in done.saved["results"][0]["regressions"][0]
 
 
-def test_a_larger_temporary_fails_by_its_peak(planted):
+def test_a_larger_temporary_fails_by_its_peak(team, planted):
     result = planted.results["checks/work.py:peak"]
-    assert result["verdict"] == "clean"
+    assert (result["verdict"], team.exit_code_alone(planted, result["name"])) == ("clean", 1)
     assert result["regressions"][0].startswith("its peak rose from")
     assert "its peak rose from" in planted.stdout
 
