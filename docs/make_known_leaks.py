@@ -1,7 +1,7 @@
 """Prints known-leaks.md. Run it as: python docs/make_known_leaks.py > docs/known-leaks.md"""
 
 from memwatch.explain.catalogue import entries
-from memwatch.suite.builtin import builtin_scenarios
+from memwatch.targets.builtin import builtin_scenarios
 from memwatch.units import format_size
 
 INTRODUCTION = """\

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from memwatch.errors import MemwatchError
+    from memwatch.model import Result, Run
+    from memwatch.model.storage import load_run, save_run
     from memwatch.monitor.memory_monitor import MemoryMonitor
-    from memwatch.result import Result, Run
-    from memwatch.result.storage import load_run, save_run
-    from memwatch.suite.scenario import ExpectedLeak, scenario
+    from memwatch.targets.scenario import ExpectedLeak, scenario
     from memwatch.testing.assertion import assert_no_leak
     from memwatch.timeline.spans import span
     from memwatch.watching.inside import watch
@@ -36,16 +36,16 @@ __all__ = [
 
 # Loaded on first use, so that importing memwatch costs nothing.
 _HOMES = {
-    "ExpectedLeak": "suite.scenario",
+    "ExpectedLeak": "targets.scenario",
     "MemoryMonitor": "monitor.memory_monitor",
     "MemwatchError": "errors",
-    "Result": "result",
-    "Run": "result",
+    "Result": "model",
+    "Run": "model",
     "WatchCallback": "watching.keras_callback",
     "assert_no_leak": "testing.assertion",
-    "load_run": "result.storage",
-    "save_run": "result.storage",
-    "scenario": "suite.scenario",
+    "load_run": "model.storage",
+    "save_run": "model.storage",
+    "scenario": "targets.scenario",
     "span": "timeline.spans",
     "watch": "watching.inside",
 }

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from hypothesis import settings
 
-from memwatch.result import Run
+from memwatch.model import Run
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

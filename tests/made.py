@@ -6,7 +6,7 @@ import random
 from msgspec.structs import replace
 
 from memwatch.judge.verdict import judge
-from memwatch.result import Environment, Instrument, Run, Sample
+from memwatch.model import Environment, Instrument, Run, Sample
 
 EXACT = Instrument("glibc", 4096, 8192)
 BASE = 200_000_000

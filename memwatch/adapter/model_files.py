@@ -8,7 +8,7 @@ from typing import Any
 
 from memwatch.adapter.models import KerasModel, Model, Signature
 from memwatch.errors import MemwatchError
-from memwatch.suite.workload import Workload
+from memwatch.targets.workload import Workload
 
 _UNKNOWN_NAME = re.compile(r"Could not (?:locate|deserialize) (?:class|function) '([^']+)'")
 _DEFAULT_SIGNATURE = "serving_default"

@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from typing import Any
 
-from memwatch.result import Grower
+from memwatch.model import Grower
 
 _TENSOR_OVERHEAD, _TENSOR_OBJECT = 600, 300  # of a kept float32 scalar: native, and Python's
 _FUNCTION, _GRAPH = "tf.function", "tf.Graph"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from memwatch.adapter.models import Model
-from memwatch.suite.workload import Workload
+from memwatch.targets.workload import Workload
 
 _BATCHES = 2
 

@@ -40,9 +40,9 @@ def diagnose_command(
     It may be gzipped, and - reads standard input.
     """
     from memwatch.judge.forecast import with_forecast
-    from memwatch.logs.diagnose import LogReader
+    from memwatch.model import Environment, Run
     from memwatch.probes.limits import memory_limit
-    from memwatch.result import Environment, Run
+    from memwatch.sources.logs.diagnose import LogReader
 
     delivery = outputs.Outputs(json_file, report, verbose=verbose, inputs=(log,))
     with _opened(log) as (stream, name), _progress(log) as on_read:

@@ -3,9 +3,9 @@
 import click
 
 from memwatch.reports.text import one_line
-from memwatch.suite.builtin import builtin_scenarios
-from memwatch.suite.scenario import Listing
-from memwatch.suite.targets import existing_file, is_file, match_builtin
+from memwatch.targets.builtin import builtin_scenarios
+from memwatch.targets.scenario import Listing
+from memwatch.targets.targets import existing_file, is_file, match_builtin
 from memwatch.units import format_size
 
 

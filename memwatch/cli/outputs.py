@@ -14,7 +14,7 @@ from memwatch.reports.formats import RUN_FILE
 from memwatch.reports.text import one_line
 
 if TYPE_CHECKING:
-    from memwatch.result import Run
+    from memwatch.model import Run
 
 Command = TypeVar("Command", bound=Callable[..., int])
 
@@ -83,8 +83,8 @@ class Outputs:
     def deliver(self, run: "Run", *, quiet: bool = False) -> int:
         """Write the files, print the results, and give the exit code."""
         from memwatch.gate import baselines
+        from memwatch.model.storage import save_run
         from memwatch.reports import terminal
-        from memwatch.result.storage import save_run
 
         unfit = baselines.unfit_for_baseline(run)
         if self.save_baseline and not unfit:

@@ -10,10 +10,10 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 from rich.table import Column
 from rich.text import Text
 
+from memwatch.model import Result, Sample
 from memwatch.monitor.observer import Observer
 from memwatch.reports import terminal, wording
 from memwatch.reports.text import one_line, printable
-from memwatch.result import Result, Sample
 from memwatch.units import counted, format_size
 
 

@@ -10,11 +10,11 @@ from memwatch.errors import MemwatchError
 from memwatch.gate.baselines import load_baseline
 from memwatch.gate.comparison import Gate
 from memwatch.gate.shards import names_in_shard, parse_shard
+from memwatch.model import Run
 from memwatch.monitor.runner import Runner
 from memwatch.monitor.settings import Settings
-from memwatch.result import Run
-from memwatch.suite.builtin import suite_names
-from memwatch.suite.targets import Target, snippet
+from memwatch.targets.builtin import suite_names
+from memwatch.targets.targets import Target, snippet
 
 _LENGTH = {"epochs", "iterations", "preset", "budget"}
 

@@ -7,7 +7,7 @@ import click
 
 from memwatch.cli import outputs
 from memwatch.cli.parameters import SECONDS, SIZE
-from memwatch.result import Strategy
+from memwatch.model import Strategy
 
 _COUNT = click.IntRange(min=1)
 
@@ -65,8 +65,8 @@ def soak_command(targets: tuple[str, ...], dry_run: bool, verbose: bool, **optio
     from memwatch.reports.terminal import make_console, print_plan
     from memwatch.soak.planner import Wishes
     from memwatch.soak.resources import membership
-    from memwatch.suite.targets import existing_file, is_file
-    from memwatch.suite.workload import Workload, parse_shapes
+    from memwatch.targets.targets import existing_file, is_file
+    from memwatch.targets.workload import Workload, parse_shapes
 
     wishes = Wishes(
         seconds=options["duration"],

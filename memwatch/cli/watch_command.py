@@ -14,10 +14,10 @@ from memwatch.cli import outputs
 from memwatch.cli.parameters import PATH, SECONDS
 from memwatch.errors import MemwatchError
 from memwatch.reports.text import one_line
-from memwatch.suite.targets import existing_file
+from memwatch.targets.targets import existing_file
 
 if TYPE_CHECKING:
-    from memwatch.result import Run
+    from memwatch.model import Run
     from memwatch.watching.request import Request
 
 _AFTER_DASHES = "memwatch.after_dashes"

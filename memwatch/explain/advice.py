@@ -1,6 +1,6 @@
 """What to try for each kind of leak. None of it is measured; remedies are."""
 
-from memwatch.result import Grower, Holder, SignalName
+from memwatch.model import Grower, Holder, SignalName
 
 FOR_SIGNAL: dict[SignalName, str] = {
     "descriptors": "close each one: open it in a `with` block, or once outside the loop",

@@ -11,7 +11,7 @@ from memwatch.explain.framework import Framework
 from memwatch.explain.heap_tree import HEADER_BYTES, HeapTree
 from memwatch.explain.paths import expression, path_to
 from memwatch.explain.user_code import UserCode, loaded_modules, namespace
-from memwatch.result import Cap
+from memwatch.model import Cap
 
 _WALK_SECONDS = 5.0
 _MOST_CAPS = 32

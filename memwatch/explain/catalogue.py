@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from memwatch.explain.allocations import Allocation
-from memwatch.result import KnownLeak
+from memwatch.model import KnownLeak
 
 # Building a kernel for the eager cache, as opposed to running one.
 _SHORTHANDS = {"{kernel}": r"KernelAndDevice\w+::Init|::Instantiate|::CreateItem|AddKernelToCache"}

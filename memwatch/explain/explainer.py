@@ -14,7 +14,7 @@ from memwatch.explain.native_tracing import NativeTracingUnavailable, native_gro
 from memwatch.explain.python_pass import search_libraries, trace_python
 from memwatch.explain.scene import Scene
 from memwatch.explain.user_code import Line, site_at
-from memwatch.result import HEAP_SIGNALS, SIGNALS, Diagnosis, Grower, Leak, Result, SignalName, Site
+from memwatch.model import HEAP_SIGNALS, SIGNALS, Diagnosis, Grower, Leak, Result, SignalName, Site
 
 _ENOUGH = 0.8
 _WORTH_A_SEARCH = 0.15

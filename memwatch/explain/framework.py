@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from memwatch.result import Grower
+from memwatch.model import Grower
 
 
 class Framework(Protocol):

@@ -11,7 +11,7 @@ from memwatch.explain import containers
 from memwatch.explain.framework import Framework
 from memwatch.explain.heap_tree import HEADER_BYTES, Census, HeapTree
 from memwatch.explain.paths import expression, path_to
-from memwatch.result import Grower, Holder
+from memwatch.model import Grower, Holder
 
 _LEAST_BYTES = 64
 _MOST_SIBLINGS = 4  # with more of its items growing than this, the container is the holder

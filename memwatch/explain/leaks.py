@@ -12,7 +12,7 @@ from memwatch.explain.allocations import Allocation
 from memwatch.explain.catalogue import Entry
 from memwatch.explain.framework import Framework
 from memwatch.explain.user_code import Line, UserCode, site_at
-from memwatch.result import Grower, Holder, Leak, Site
+from memwatch.model import Grower, Holder, Leak, Site
 
 _LEAST_SHARE = 0.05
 _LEAST_SITE_SHARE = 0.02

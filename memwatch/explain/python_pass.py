@@ -13,8 +13,8 @@ from memwatch.explain.leaks import Held
 from memwatch.explain.paths import follow
 from memwatch.explain.scene import Scene
 from memwatch.explain.user_code import Line
+from memwatch.model import Grower
 from memwatch.probes.python_heap import settle
-from memwatch.result import Grower
 
 _ROUND_SECONDS = 0.5
 _HOLDER_ITERATIONS = 3_000

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from memwatch.model import Grower, SignalName
 from memwatch.probes.process import private_bytes
-from memwatch.result import Grower, SignalName
 
 Inventory = Counter[str]
 

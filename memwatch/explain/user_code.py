@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from types import FrameType, ModuleType
 
 from memwatch.explain.framework import Framework
-from memwatch.result import Site
+from memwatch.model import Site
 
 Line = tuple[str, int]
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from memwatch.errors import MemwatchError
-from memwatch.result import (
+from memwatch.model import (
     FORMAT,
     HEAP_SIGNALS,
     SIGNALS,
@@ -22,7 +22,7 @@ from memwatch.result import (
     Run,
     SignalName,
 )
-from memwatch.result.storage import convert, read_json, run_from, write_json
+from memwatch.model.storage import convert, read_json, run_from, write_json
 
 _DIGITS = 4
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from msgspec.structs import replace
 
 from memwatch.gate.baselines import Baseline, entry_for
-from memwatch.result import (
+from memwatch.model import (
     HEAP_SIGNALS,
     SIGNALS,
     BaselineEntry,

@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from memwatch.errors import MemwatchError
-from memwatch.result import Environment, Run
-from memwatch.result.storage import load_run
+from memwatch.model import Environment, Run
+from memwatch.model.storage import load_run
 
 
 def parse_shard(text: str) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from memwatch.result import SIGNALS, Forecast, Result
+from memwatch.model import SIGNALS, Forecast, Result
 
 
 def with_forecast(result: Result, limit: float, source: str, room: float | None = None) -> Result:

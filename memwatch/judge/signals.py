@@ -7,7 +7,7 @@ import numpy as np
 
 from memwatch.judge.rate import Series
 from memwatch.judge.trend import Trend, find_trend
-from memwatch.result import FEWEST_EPOCHS, SIGNALS, Instrument, Sample, SignalName
+from memwatch.model import FEWEST_EPOCHS, SIGNALS, Instrument, Sample, SignalName
 
 Trends = dict[SignalName, Trend]
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from memwatch.judge.signals import Trends, find_trends
 from memwatch.judge.trend import Trend
-from memwatch.result import (
+from memwatch.model import (
     FEWEST_EPOCHS,
     HEAP_SIGNALS,
     SIGNALS,

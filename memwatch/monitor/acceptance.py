@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
+from memwatch.model import HEAP_SIGNALS, SIGNALS, Expected, Result
 from memwatch.monitor.settings import Settings
-from memwatch.result import HEAP_SIGNALS, SIGNALS, Expected, Result
-from memwatch.suite.scenario import ExpectedLeak
+from memwatch.targets.scenario import ExpectedLeak
 from memwatch.units import format_size
 
 _EXPECTED_MARGIN = 2

@@ -11,15 +11,15 @@ from memwatch.adapter import runtime
 from memwatch.adapter.model_files import load_model
 from memwatch.adapter.models import KerasModel, Model, is_keras_model
 from memwatch.adapter.placement import Placement
+from memwatch.model import Cap, Diagnosis, Environment, Instrument, Result, Sample
 from memwatch.monitor.environment import describe_environment
 from memwatch.monitor.inspection import Inspection
 from memwatch.monitor.remedies import REMEDIES
 from memwatch.monitor.subject import LocalSubject
-from memwatch.result import Cap, Diagnosis, Environment, Instrument, Result, Sample
-from memwatch.suite import loading
-from memwatch.suite.scenario import Listing
-from memwatch.suite.targets import ModelFile, Target
-from memwatch.suite.workload import Workload
+from memwatch.targets import loading
+from memwatch.targets.scenario import Listing
+from memwatch.targets.targets import ModelFile, Target
+from memwatch.targets.workload import Workload
 
 
 class Bench:

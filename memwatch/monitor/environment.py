@@ -4,7 +4,7 @@ import platform
 import sys
 
 from memwatch import __version__
-from memwatch.result import Environment, Instrument
+from memwatch.model import Environment, Instrument
 
 
 def describe_environment(instrument: Instrument | None = None) -> Environment:

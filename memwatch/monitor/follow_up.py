@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from memwatch.judge.signals import find_trends
+from memwatch.model import SIGNALS, Diagnosis, Remedy, Result, SignalName
 from memwatch.monitor.bench import Bench
 from memwatch.monitor.loop import Loop
 from memwatch.monitor.observer import Observer
@@ -15,9 +16,8 @@ from memwatch.monitor.remedies import EMPTY_HOLDER, REMEDIES
 from memwatch.monitor.remote import RemoteSubject, Workshop
 from memwatch.monitor.settings import Settings
 from memwatch.monitor.stopping import StoppingRule
-from memwatch.result import SIGNALS, Diagnosis, Remedy, Result, SignalName
-from memwatch.suite.targets import Target
-from memwatch.workers.worker import WorkerFailed
+from memwatch.processes.worker import WorkerFailed
+from memwatch.targets.targets import Target
 
 _EXPLAIN_SECONDS = 120.0
 _REMEDY_EPOCHS = 16

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from memwatch.adapter import runtime
+from memwatch.model import Diagnosis, Result
 from memwatch.monitor import acceptance
 from memwatch.monitor.inspection import Inspection
 from memwatch.monitor.loop import Loop
@@ -14,9 +15,8 @@ from memwatch.monitor.stopping import StoppingRule
 from memwatch.monitor.subject import LocalSubject, frozen_heap
 from memwatch.probes.limits import available_memory
 from memwatch.probes.process import read_process
-from memwatch.result import Diagnosis, Result
-from memwatch.suite.loading import check_step
-from memwatch.suite.scenario import Step
+from memwatch.targets.loading import check_step
+from memwatch.targets.scenario import Step
 
 
 def measure_here(

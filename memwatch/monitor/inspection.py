@@ -12,8 +12,8 @@ from memwatch.explain.explainer import Explainer
 from memwatch.explain.paths import follow
 from memwatch.explain.scene import Scene
 from memwatch.explain.user_code import UserCode
+from memwatch.model import Cap, Result
 from memwatch.monitor.subject import LocalSubject, quick_counters
-from memwatch.result import Cap, Result
 
 # Traced, a step that builds graphs takes ten times as long, so its rounds have to be short.
 _SLOW_SECONDS, _PLAIN_IN_ONE_CALL = 0.4, 128 << 10

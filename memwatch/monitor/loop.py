@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 
 from memwatch.judge.verdict import judge
+from memwatch.model import Cap, Result, Sample
+from memwatch.model.sample_table import SampleTable
 from memwatch.monitor.settings import DEFAULT_EPOCHS
 from memwatch.monitor.stopping import StoppingRule, with_stop_note
 from memwatch.monitor.subject import Subject
-from memwatch.result import Cap, Result, Sample
-from memwatch.result.sample_table import SampleTable
 
 OnProgress = Callable[[int, float, Sample], None]
 """Takes the iterations done, the share of the plan or budget used, and the latest sample."""

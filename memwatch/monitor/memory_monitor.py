@@ -8,9 +8,9 @@ from pathlib import Path
 from memwatch.adapter import runtime
 from memwatch.gate.baselines import load_baseline
 from memwatch.gate.comparison import Gate
+from memwatch.model import Result, Run
 from memwatch.monitor.runner import Runner
 from memwatch.monitor.settings import Preset, Settings
-from memwatch.result import Result, Run
 from memwatch.units import parse_seconds, parse_size
 
 

@@ -1,6 +1,6 @@
 """How a run tells its caller what is going on."""
 
-from memwatch.result import Result, Sample
+from memwatch.model import Result, Sample
 
 
 class Observer:

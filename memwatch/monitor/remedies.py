@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from memwatch.adapter import runtime
+from memwatch.model import Leak, Result
 from memwatch.probes.allocators import return_freed_memory
-from memwatch.result import Leak, Result
 
 EMPTY_HOLDER = "empty_holder"
 

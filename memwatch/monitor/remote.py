@@ -6,13 +6,13 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from memwatch.model import Sample
 from memwatch.monitor.bench import Bench
-from memwatch.result import Sample
-from memwatch.suite.scenario import Listing
-from memwatch.suite.targets import Target
-from memwatch.suite.workload import Workload
-from memwatch.workers.launcher import Launcher
-from memwatch.workers.worker import Limits, Worker
+from memwatch.processes.launcher import Launcher
+from memwatch.processes.worker import Limits, Worker
+from memwatch.targets.scenario import Listing
+from memwatch.targets.targets import Target
+from memwatch.targets.workload import Workload
 
 
 @dataclass(frozen=True)

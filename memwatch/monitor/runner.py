@@ -10,17 +10,17 @@ from typing import Self
 
 from memwatch.errors import MemwatchError
 from memwatch.gate.comparison import Gate
+from memwatch.model import Run
 from memwatch.monitor.bench import Bench
 from memwatch.monitor.environment import describe_environment
 from memwatch.monitor.observer import Observer
 from memwatch.monitor.remote import Workshop
 from memwatch.monitor.settings import Settings
 from memwatch.probes.limits import available_cores, available_memory
-from memwatch.result import Run
-from memwatch.suite.scenario import Listing
-from memwatch.suite.targets import Target, resolve
-from memwatch.workers.launcher import Launcher, Stopped
-from memwatch.workers.worker import Limits, WorkerFailed
+from memwatch.processes.launcher import Launcher, Stopped
+from memwatch.processes.worker import Limits, WorkerFailed
+from memwatch.targets.scenario import Listing
+from memwatch.targets.targets import Target, resolve
 
 _MEMORY_SHARE = 0.8
 _MEMORY_PER_JOB = 4 << 30

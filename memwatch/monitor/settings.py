@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from memwatch.errors import MemwatchError
-from memwatch.result import FEWEST_EPOCHS
+from memwatch.model import FEWEST_EPOCHS
 
 Preset = Literal["quick", "default", "full"]
 

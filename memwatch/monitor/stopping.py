@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from memwatch.judge.signals import Trends, find_trends
 from memwatch.judge.verdict import leaking_signals, unsettled_signals
+from memwatch.model import SIGNALS, Instrument, Result, Sample, SignalName
 from memwatch.monitor.settings import DEFAULT_BUDGET
-from memwatch.result import SIGNALS, Instrument, Result, Sample, SignalName
 
 # At the default budget. All four scale with it, so a longer budget can outlast a larger cache.
 _LINEAR_ITERATIONS = 40_000

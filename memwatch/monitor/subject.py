@@ -10,9 +10,9 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from memwatch.adapter import runtime
+from memwatch.model import Instrument, Sample, SignalName
 from memwatch.probes.sampler import Sampler
-from memwatch.result import Instrument, Sample, SignalName
-from memwatch.suite.scenario import Step
+from memwatch.targets.scenario import Step
 
 
 class Subject(Protocol):

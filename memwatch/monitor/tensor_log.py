@@ -6,13 +6,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from memwatch.errors import MemwatchError
-from memwatch.logs.diagnose import LogReader
-from memwatch.logs.tensorflow_log import VARIABLES
+from memwatch.model import Result
 from memwatch.monitor.bench import Bench
 from memwatch.monitor.remote import Workshop
-from memwatch.result import Result
-from memwatch.suite.targets import Target
-from memwatch.workers.worker import WorkerFailed
+from memwatch.processes.worker import WorkerFailed
+from memwatch.sources.logs.diagnose import LogReader
+from memwatch.sources.logs.tensorflow_log import VARIABLES
+from memwatch.targets.targets import Target
 
 _ITERATIONS, _SECONDS = 200, 5.0
 

@@ -6,6 +6,7 @@ import time
 from msgspec.structs import replace
 
 from memwatch.gate.comparison import Gate
+from memwatch.model import Cap, Environment, Failure, Result
 from memwatch.monitor import acceptance
 from memwatch.monitor.bench import Bench
 from memwatch.monitor.follow_up import FollowUp
@@ -15,9 +16,8 @@ from memwatch.monitor.remote import RemoteSubject, Workshop
 from memwatch.monitor.settings import Settings
 from memwatch.monitor.stopping import StoppingRule
 from memwatch.monitor.tensor_log import with_tensor_log
-from memwatch.result import Cap, Environment, Failure, Result
-from memwatch.suite.targets import Target
-from memwatch.workers.worker import WorkerFailed
+from memwatch.processes.worker import WorkerFailed
+from memwatch.targets.targets import Target
 
 
 @dataclasses.dataclass

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from memwatch.result import Instrument
+from memwatch.model import Instrument
 
 _CALIBRATION_BYTES = 8 << 20
 

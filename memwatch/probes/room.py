@@ -4,10 +4,10 @@ import time
 
 import psutil
 
+from memwatch.model.events import Limit
+from memwatch.model.log_findings import GIVEN
 from memwatch.probes.limits import available_memory, membership_of, memory_limit
 from memwatch.probes.process import family_memory
-from memwatch.result.events import Limit
-from memwatch.result.log_findings import GIVEN
 
 _RESERVE = 0.05
 _CHECK_SECONDS = 0.1

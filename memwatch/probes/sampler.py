@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import psutil
 
+from memwatch.model import Instrument, Sample, SignalName
 from memwatch.probes.allocators import HeapReading, find_allocator
 from memwatch.probes.mappings import anonymous_bytes
 from memwatch.probes.process import open_descriptors, private_bytes, read_process
 from memwatch.probes.python_heap import PythonHeap, PythonHeapReading, estimated_live_bytes, settle
-from memwatch.result import Instrument, Sample, SignalName
 
 # Private memory hides a leak until it has filled the heap's free space: 10 to 15 MB
 # after importing TensorFlow.

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
+from memwatch.model import Diagnosis, Job, Result
 from memwatch.recording.journal import Journal, LoopRecord
 from memwatch.recording.loop_verdict import allowance, judge_loop, may_be_a_cache
 from memwatch.recording.phases import can_be_judged, phases, shared_seconds
-from memwatch.result import Diagnosis, Job, Result
 from memwatch.units import counted, format_size
 
 _WORST_FIRST = ("leak", "inconclusive", "fragmentation", "bounded", "clean")

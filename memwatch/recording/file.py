@@ -10,9 +10,9 @@ import msgspec
 
 from memwatch.errors import MemwatchError
 from memwatch.files import write_atomically
+from memwatch.model.events import RECORDING_FORMAT, Began, Event, Noted, encode_line
+from memwatch.model.storage import parse_json
 from memwatch.recording.journal import Journal
-from memwatch.result.events import RECORDING_FORMAT, Began, Event, Noted, encode_line
-from memwatch.result.storage import parse_json
 
 _LINES_BETWEEN_REWRITES = 1_000
 _LINES_BETWEEN_RETRIES = 20

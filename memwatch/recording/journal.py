@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from memwatch.recording.series import Series
-from memwatch.result import Diagnosis
-from memwatch.result.events import (
+from memwatch.model import Diagnosis
+from memwatch.model.events import (
     Began,
     Capped,
     Ended,
@@ -18,6 +17,7 @@ from memwatch.result.events import (
     Soaked,
     Versions,
 )
+from memwatch.recording.series import Series
 
 _MOST_NOTES = 20
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from memwatch.judge.exit import length_before_exit
 from memwatch.judge.forecast import with_forecast
 from memwatch.judge.verdict import judge
+from memwatch.model import Cap, Diagnosis, Job, Result, Sample
+from memwatch.model.events import Began
 from memwatch.recording.journal import LoopRecord
-from memwatch.result import Cap, Diagnosis, Job, Result, Sample
-from memwatch.result.events import Began
 
 _FEWEST_LATE_SAMPLES = 24
 # A container that has just filled leaves a curve that has not bent yet.

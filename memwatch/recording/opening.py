@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from memwatch.model import Run
+from memwatch.model.storage import load_run
 from memwatch.recording.file import is_recording, read_recording
-from memwatch.result import Run
-from memwatch.result.storage import load_run
 
 
 def open_run(*paths: Path) -> Run:

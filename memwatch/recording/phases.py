@@ -1,7 +1,7 @@
 """Which of a job's loops speak for it."""
 
+from memwatch.model import FEWEST_EPOCHS
 from memwatch.recording.journal import Journal, LoopRecord
-from memwatch.result import FEWEST_EPOCHS
 
 _FEWEST_QUICK_ITERATIONS = 30
 _SLOW_SECONDS = 0.3

@@ -2,8 +2,8 @@
 
 import bisect
 
-from memwatch.result import Sample
-from memwatch.result.sample_table import SampleTable
+from memwatch.model import Sample
+from memwatch.model.sample_table import SampleTable
 
 _CAPACITY = 400
 _SPREAD, _RECENT = 200, 100

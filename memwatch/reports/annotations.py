@@ -1,8 +1,8 @@
 """GitHub Actions workflow commands, which put each failure on its line in a pull request."""
 
+from memwatch.model import Result, Run
 from memwatch.reports import wording
 from memwatch.reports.text import one_line, printable
-from memwatch.result import Result, Run
 
 
 def render_annotations(run: Run) -> str:

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from memwatch.model import SIGNALS, Result
 from memwatch.reports import wording
 from memwatch.reports.text import one_line
-from memwatch.result import SIGNALS, Result
 from memwatch.units import format_duration, plural
 
 # Mid tones on a clear ground, so that one drawing suits a light page and a dark one.

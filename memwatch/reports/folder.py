@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from memwatch.files import file_stems, write_atomically
+from memwatch.model import Run
+from memwatch.model.storage import save_run
 from memwatch.reports.chart import render_chart
 from memwatch.reports.formats import FORMATS, RUN_FILE
-from memwatch.result import Run
-from memwatch.result.storage import save_run
 
 
 def write_report(run: Run, folder: Path) -> None:

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from memwatch.result import Run
+    from memwatch.model import Run
 
 
 class Format(NamedTuple):

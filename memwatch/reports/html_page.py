@@ -6,10 +6,10 @@ from importlib import resources
 
 import jinja2
 
+from memwatch.model import Result, Run
 from memwatch.reports import wording
 from memwatch.reports.chart import render_chart
 from memwatch.reports.text import printable
-from memwatch.result import Result, Run
 from memwatch.units import counted
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from memwatch.model import SIGNALS, Call, Drift, Forecast, Job, Performance, Plan, Result
+from memwatch.model.log_findings import GIVEN
 from memwatch.reports.text import Row
-from memwatch.result import SIGNALS, Call, Drift, Forecast, Job, Performance, Plan, Result
-from memwatch.result.log_findings import GIVEN
 from memwatch.units import counted, format_duration, format_number, format_size
 
 _LEAST_SHARE = 0.005

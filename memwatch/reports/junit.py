@@ -3,9 +3,9 @@
 from collections import Counter
 from xml.etree import ElementTree
 
+from memwatch.model import Result, Run
 from memwatch.reports import wording
 from memwatch.reports.text import one_line, printable
-from memwatch.result import Result, Run
 
 
 def render_junit(run: Run) -> str:

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
+from memwatch.model import AllocationGroup, Forecast, LogFindings
 from memwatch.reports.text import Row, sparkline
-from memwatch.result import AllocationGroup, Forecast, LogFindings
 from memwatch.units import counted, format_duration, format_size
 
 _MOST_GROUPS = 10

@@ -2,9 +2,9 @@
 
 import re
 
+from memwatch.model import Result, Run
 from memwatch.reports import wording
 from memwatch.reports.text import one_line, printable
-from memwatch.result import Result, Run
 
 _MOST_DETAILED = 50  # GitHub drops a job summary of over 1 MiB
 

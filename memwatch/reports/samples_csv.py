@@ -5,8 +5,8 @@ import io
 
 from msgspec.structs import astuple
 
+from memwatch.model import Run, Sample
 from memwatch.reports.text import one_line
-from memwatch.result import Run, Sample
 
 
 def render_csv(run: Run) -> str:

@@ -9,10 +9,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from memwatch.model import SIGNALS, Plan, Result, Run
 from memwatch.reports import wording
 from memwatch.reports.job_wording import plan_rows
 from memwatch.reports.text import BARS, Row, one_line, printable, sparkline
-from memwatch.result import SIGNALS, Plan, Result, Run
 from memwatch.units import format_size, plural
 
 _ASCII_BARS = str.maketrans(BARS, "_.-=+*%#")

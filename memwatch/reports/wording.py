@@ -4,10 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from memwatch.reports import job_wording
-from memwatch.reports.log_wording import forecast_row, log_rows
-from memwatch.reports.text import Row, one_line
-from memwatch.result import (
+from memwatch.model import (
     SIGNALS,
     Comparison,
     Diagnosis,
@@ -20,6 +17,9 @@ from memwatch.result import (
     Run,
     Site,
 )
+from memwatch.reports import job_wording
+from memwatch.reports.log_wording import forecast_row, log_rows
+from memwatch.reports.text import Row, one_line
 from memwatch.units import counted, format_number, format_size
 
 _MOST_SITES = 3

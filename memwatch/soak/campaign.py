@@ -6,20 +6,20 @@ from pathlib import Path
 
 from memwatch.errors import MemwatchError
 from memwatch.files import check_writable, file_stems
+from memwatch.model import Plan, Result, Run
 from memwatch.monitor.environment import describe_environment
 from memwatch.monitor.observer import Observer
 from memwatch.monitor.remote import Workshop
 from memwatch.monitor.runner import Interrupted, Runner
 from memwatch.probes.limits import available_cores, available_memory
-from memwatch.result import Plan, Result, Run
+from memwatch.processes.worker import Limits, WorkerFailed
 from memwatch.soak import in_worker
 from memwatch.soak.cluster import loopback_configs
 from memwatch.soak.planner import Wishes, make_plan, with_jobs
 from memwatch.soak.resources import Resources, free_gpu_memory
 from memwatch.soak.soaking import Soaking, Terms, worker_names
-from memwatch.suite.targets import Attribute, Target
-from memwatch.suite.workload import Workload
-from memwatch.workers.worker import Limits, WorkerFailed
+from memwatch.targets.targets import Attribute, Target
+from memwatch.targets.workload import Workload
 
 _MEMORY_SHARE = 0.95
 _POLL_SECONDS = 0.5  # looking at a worker takes a few milliseconds from its cores

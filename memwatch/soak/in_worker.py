@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from memwatch.adapter.placement import cluster_strategy, gpu_count
 from memwatch.adapter.sizing import ModelSize, size_of, without_allocating
+from memwatch.model import Diagnosis, Result
 from memwatch.monitor.bench import Bench
 from memwatch.probes.process import read_process
-from memwatch.result import Diagnosis, Result
 from memwatch.soak.latencies import Slice, bucket_of
-from memwatch.suite.targets import Builtin, Target
-from memwatch.suite.workload import Workload
+from memwatch.targets.targets import Builtin, Target
+from memwatch.targets.workload import Workload
 
 
 class Survey(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from memwatch.judge.rate import fit_rate
-from memwatch.result import Drift, Performance
+from memwatch.model import Drift, Performance
 from memwatch.soak.latencies import Slice, joined
 
 _MOST_SLICES = 256

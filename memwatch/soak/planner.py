@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from memwatch.adapter.sizing import ModelSize
 from memwatch.errors import MemwatchError
-from memwatch.result import Plan, Strategy
+from memwatch.model import Plan, Strategy
 from memwatch.soak.prediction import Peak, predict_peak
 from memwatch.soak.resources import Membership, Resources
 from memwatch.units import counted, format_size

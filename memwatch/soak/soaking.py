@@ -9,23 +9,23 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from memwatch.model import Environment, Failure, Plan, Result
+from memwatch.model.events import RECORDING_FORMAT, Began, Ended, Limit, Noted, Tolerance
 from memwatch.monitor import acceptance
 from memwatch.monitor.environment import describe_environment
 from memwatch.monitor.follow_up import FollowUp
 from memwatch.monitor.observer import Observer
 from memwatch.monitor.remote import Workshop
 from memwatch.monitor.settings import Settings
+from memwatch.processes.launcher import Stopped
+from memwatch.processes.worker import WorkerFailed
 from memwatch.recording.conclusion import conclude
 from memwatch.recording.file import Recording
-from memwatch.result import Environment, Failure, Plan, Result
-from memwatch.result.events import RECORDING_FORMAT, Began, Ended, Limit, Noted, Tolerance
 from memwatch.soak.cluster import loopback_configs
 from memwatch.soak.resources import Membership
 from memwatch.soak.worker_soak import WorkerSoak
-from memwatch.suite.scenario import ExpectedLeak
-from memwatch.suite.targets import Target
-from memwatch.workers.launcher import Stopped
-from memwatch.workers.worker import WorkerFailed
+from memwatch.targets.scenario import ExpectedLeak
+from memwatch.targets.targets import Target
 
 _COLLECTIVE_TOLERANCE = 4 << 10
 _WHY_TOLERATED = (

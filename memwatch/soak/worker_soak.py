@@ -6,13 +6,13 @@ import time
 
 from msgspec.structs import replace
 
+from memwatch.model import Diagnosis, Plan
+from memwatch.model.events import Capped, Explained, Found, Left, Sampled, Soaked, Versions
 from memwatch.monitor.bench import Bench
 from memwatch.monitor.observer import Observer
 from memwatch.monitor.remote import RemoteSubject
 from memwatch.recording.conclusion import conclude
 from memwatch.recording.file import Recording
-from memwatch.result import Diagnosis, Plan
-from memwatch.result.events import Capped, Explained, Found, Left, Sampled, Soaked, Versions
 from memwatch.soak import in_worker
 from memwatch.soak.latencies import Slice
 from memwatch.soak.performance import Speeds

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from memwatch.model import Result
 from memwatch.monitor.in_process import measure_here
 from memwatch.monitor.settings import Settings
 from memwatch.reports.text import printable
 from memwatch.reports.wording import plain_text
-from memwatch.result import Result
 from memwatch.testing.captures import Captures
 from memwatch.units import parse_seconds, parse_size
 

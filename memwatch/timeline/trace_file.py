@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memwatch.files import write_atomically
-from memwatch.result import Call
+from memwatch.model import Call
 
 _DEEPEST_CALL = 40
 

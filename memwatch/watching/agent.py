@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from memwatch.adapter.checkpoint import save_checkpoint
 from memwatch.explain.user_code import UserCode
+from memwatch.model import Environment, Result, Sample
+from memwatch.model.events import Capped, Event, Found, Left, Noted, Sampled, Versions
 from memwatch.monitor.environment import describe_environment
 from memwatch.monitor.subject import take_sample
 from memwatch.probes.limits import available_cores, available_memory
 from memwatch.probes.room import LimitGuard, find_limit, room_left
 from memwatch.probes.sampler import Sampler
-from memwatch.result import Environment, Result, Sample
-from memwatch.result.events import Capped, Event, Found, Left, Noted, Sampled, Versions
 from memwatch.timeline.spans import span
 from memwatch.units import format_size
 from memwatch.watching.clock import Clock

@@ -9,16 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memwatch.judge.verdict import SLOWING
-from memwatch.monitor.environment import describe_environment
-from memwatch.recording.conclusion import conclude
-from memwatch.recording.file import Recording
-from memwatch.recording.journal import LoopRecord
-from memwatch.recording.loop_verdict import allowance, judge_loop, may_be_a_cache
-from memwatch.recording.phases import phases
-from memwatch.reports.text import one_line
-from memwatch.reports.wording import plain_text
-from memwatch.result import SIGNALS, Result, Run
-from memwatch.result.events import (
+from memwatch.model import SIGNALS, Result, Run
+from memwatch.model.events import (
     RECORDING_FORMAT,
     Began,
     Capped,
@@ -29,6 +21,14 @@ from memwatch.result.events import (
     Noted,
     Sampled,
 )
+from memwatch.monitor.environment import describe_environment
+from memwatch.recording.conclusion import conclude
+from memwatch.recording.file import Recording
+from memwatch.recording.journal import LoopRecord
+from memwatch.recording.loop_verdict import allowance, judge_loop, may_be_a_cache
+from memwatch.recording.phases import phases
+from memwatch.reports.text import one_line
+from memwatch.reports.wording import plain_text
 from memwatch.watching.request import Order, Request
 from memwatch.watching.stride import ROUNDS, choose_stride
 

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 
-from memwatch.result import Cap
+from memwatch.model import Cap
 
 _EARLY_SAMPLES = 24
 # However dear a sample is, little of a loop goes unseen: its tolerance rests on its length.

@@ -16,11 +16,11 @@ from memwatch.explain.caps import CapWatch
 from memwatch.explain.explainer import Explainer
 from memwatch.explain.scene import Scene
 from memwatch.explain.user_code import UserCode
+from memwatch.model import Diagnosis
+from memwatch.model.events import Capped, Explained
 from memwatch.monitor.subject import quick_counters
 from memwatch.probes.allocators import return_freed_memory
 from memwatch.probes.sampler import Sampler
-from memwatch.result import Diagnosis
-from memwatch.result.events import Capped, Explained
 from memwatch.watching.clock import Clock
 from memwatch.watching.request import Order, Send
 from memwatch.watching.window import Window

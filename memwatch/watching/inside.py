@@ -8,10 +8,11 @@ from typing import Self
 from memwatch.adapter.objects import TensorFlowObjects
 from memwatch.errors import MemwatchError
 from memwatch.explain.user_code import UserCode, shown_path
+from memwatch.model import Failure, Result
+from memwatch.model.events import Ended, Tolerance
 from memwatch.monitor.subject import frozen_heap
 from memwatch.probes.room import find_limit
-from memwatch.result import Failure, Result
-from memwatch.result.events import Ended, Tolerance
+from memwatch.processes.failures import failure_from
 from memwatch.timeline import spans
 from memwatch.timeline.recorder import Recorder
 from memwatch.units import parse_size
@@ -19,7 +20,6 @@ from memwatch.watching.agent import Agent
 from memwatch.watching.analyst import Analyst
 from memwatch.watching.request import DEFAULT_TOLERANCE, Request
 from memwatch.watching.tracing import spool_file, with_timeline
-from memwatch.workers.failures import failure_from
 
 FilePath = str | os.PathLike[str]
 

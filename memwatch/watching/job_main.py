@@ -13,7 +13,8 @@ from msgspec import Struct
 
 from memwatch.adapter.objects import TensorFlowObjects
 from memwatch.explain.user_code import UserCode, is_ours
-from memwatch.result.events import Ended
+from memwatch.model.events import Ended
+from memwatch.processes.failures import failure_from
 from memwatch.timeline.calls import trace_calls
 from memwatch.timeline.recorder import Recorder
 from memwatch.watching.agent import Agent
@@ -24,7 +25,6 @@ from memwatch.watching.link import Link
 from memwatch.watching.request import Request
 from memwatch.watching.script import Script
 from memwatch.watching.timer import Timer
-from memwatch.workers.failures import failure_from
 
 BOOTSTRAP = (
     "import sys; sys.flags.safe_path or sys.path.pop(0); before = set(sys.modules); "

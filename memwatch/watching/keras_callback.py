@@ -7,8 +7,8 @@ import keras
 
 from memwatch.adapter.tensorboard import ScalarWriter
 from memwatch.errors import MemwatchError
-from memwatch.result import Result
-from memwatch.result.events import Noted
+from memwatch.model import Result
+from memwatch.model.events import Noted
 from memwatch.timeline import spans
 from memwatch.watching.inside import FilePath, LocalWatch, request_from
 from memwatch.watching.keras_pass import KerasLoops, KerasPass

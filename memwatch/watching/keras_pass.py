@@ -4,7 +4,7 @@ import weakref
 from typing import Any
 
 from memwatch.adapter.objects import TensorFlowObjects
-from memwatch.result import Cap
+from memwatch.model import Cap
 from memwatch.timeline import spans
 from memwatch.watching.agent import Agent
 from memwatch.watching.exiting import exit_job

@@ -7,7 +7,7 @@ import threading
 
 import msgspec
 
-from memwatch.result.events import Event, encode_line
+from memwatch.model.events import Event, encode_line
 from memwatch.watching.request import Order
 
 _LONGEST_WAIT = 30.0

@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 
 from memwatch.errors import MemwatchError
+from memwatch.model import Environment, Instrument, Run, Sample
+from memwatch.model.events import Ended, Found, Noted, Sampled, Versions
 from memwatch.probes.process import family, read_process
 from memwatch.probes.room import LimitGuard, find_limit, room_left
-from memwatch.result import Environment, Instrument, Run, Sample
-from memwatch.result.events import Ended, Found, Noted, Sampled, Versions
 from memwatch.units import format_size
 from memwatch.watching.analyst import Analyst
 from memwatch.watching.clock import Clock

@@ -8,8 +8,8 @@ from msgspec import Struct
 from memwatch.adapter.checkpoint import check_checkpoint
 from memwatch.errors import MemwatchError
 from memwatch.files import check_writable
-from memwatch.result import Result
-from memwatch.result.events import Event, Tolerance
+from memwatch.model import Result
+from memwatch.model.events import Event, Tolerance
 
 DEFAULT_TOLERANCE = "1%"
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from memwatch.result import Result, Sample, SignalName
+from memwatch.model import Result, Sample, SignalName
 
 _SIGNALS: tuple[SignalName, ...] = ("heap", "python_heap", "mapped")
 

@@ -3,7 +3,7 @@
 import math
 
 from memwatch.explain.allocations import most_iterations
-from memwatch.result import Result
+from memwatch.model import Result
 
 ROUNDS = 5
 _SHORTEST_SECONDS, _USUAL_SECONDS, _LONGEST_SECONDS = 0.3, 2.0, 20.0

@@ -17,16 +17,16 @@ import msgspec
 from msgspec.structs import replace
 
 from memwatch.errors import MemwatchError
+from memwatch.model import Failure, Run
+from memwatch.model.events import Ended, Event, Noted, encode_line
 from memwatch.probes.limits import out_of_memory_kills
 from memwatch.probes.room import find_limit
-from memwatch.result import Failure, Run
-from memwatch.result.events import Ended, Event, Noted, encode_line
+from memwatch.processes.failures import failure_from_exit
 from memwatch.watching.job_main import BOOTSTRAP, Brief
 from memwatch.watching.relay import Relay
 from memwatch.watching.request import Request
 from memwatch.watching.script import Script
 from memwatch.watching.tracing import spool_file, with_timeline
-from memwatch.workers.failures import failure_from_exit
 
 if TYPE_CHECKING:
     from memwatch.watching.analyst import Analyst

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from memwatch.errors import MemwatchError
-from memwatch.result import Run
+from memwatch.model import Run
 from memwatch.timeline.trace_file import Timeline
 from memwatch.watching.request import Request
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from memwatch.adapter.model_files import load_model
 from memwatch.errors import MemwatchError
-from memwatch.suite.workload import Workload
+from memwatch.targets.workload import Workload
 
 
 class Custom(keras.layers.Layer):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from memwatch.explain.catalogue import entries
-from memwatch.suite.builtin import builtin_scenarios
+from memwatch.targets.builtin import builtin_scenarios
 
 NAMES = [entry.name for entry in entries()]
 # Counts and not a budget, so that a busy machine sees as much as an idle one.

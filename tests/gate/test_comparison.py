@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from memwatch.gate.baselines import baseline_of
 from memwatch.gate.comparison import Gate
-from memwatch.result import Diagnosis, Failure, Growth, Leak
+from memwatch.model import Diagnosis, Failure, Growth, Leak
 
 MIB = 1 << 20
 

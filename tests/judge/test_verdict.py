@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from memwatch.judge.verdict import judge
-from memwatch.result import Cap, Instrument
+from memwatch.model import Cap, Instrument
 
 rates = st.floats(1, 1e6)
 seeds = st.integers(0, 10_000)

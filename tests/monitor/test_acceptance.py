@@ -2,9 +2,9 @@ import made
 from msgspec.structs import replace
 
 from memwatch import ExpectedLeak
+from memwatch.model import Diagnosis, Failure, KnownLeak, Leak
 from memwatch.monitor import acceptance
 from memwatch.monitor.settings import Settings
-from memwatch.result import Diagnosis, Failure, KnownLeak, Leak
 
 MARK = ExpectedLeak("1KB", "TensorFlow's")
 

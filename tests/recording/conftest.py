@@ -1,9 +1,9 @@
 import made
 import pytest
 
+from memwatch.model import Environment, Sample
+from memwatch.model.events import Began, Found, Left, Limit, Sampled, Tolerance
 from memwatch.recording.file import Recording
-from memwatch.result import Environment, Sample
-from memwatch.result.events import Began, Found, Left, Limit, Sampled, Tolerance
 
 PROCESS = 1_000_000_000
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from memwatch.model import Cap, Diagnosis, Leak
+from memwatch.model.events import Capped, Ended, Explained
 from memwatch.recording.conclusion import conclude
 from memwatch.reports.wording import plain_text
-from memwatch.result import Cap, Diagnosis, Leak
-from memwatch.result.events import Capped, Ended, Explained
 
 MB = 1_000_000
 

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memwatch.errors import MemwatchError
+from memwatch.model.storage import load_run
 from memwatch.recording.conclusion import conclude
 from memwatch.recording.opening import open_run
-from memwatch.result.storage import load_run
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pytest
 
 from memwatch.gate.baselines import baseline_of
 from memwatch.gate.comparison import Gate
-from memwatch.result import Diagnosis, Failure, Holder, Leak, Site
+from memwatch.model import Diagnosis, Failure, Holder, Leak, Site
 
 HOSTILE = "=1+1 <script>alert(1)</script> ]]> a|b `c` $x^$ [bold]d \x1b[31m\x00\r\n::warning::e"
 

@@ -6,7 +6,7 @@ import pytest
 
 from memwatch.adapter.models import KerasModel
 from memwatch.adapter.sizing import size_of, without_allocating
-from memwatch.suite.builtin import builtin_scenarios, suite_names
+from memwatch.targets.builtin import builtin_scenarios, suite_names
 
 SCENARIOS = """
     import json, os

@@ -1,0 +1,41 @@
+"""What a baseline keeps of a run, and how a later run differs from it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from memwatch.model.measurement import SignalName, Verdict
+
+
+class Rate(Struct, frozen=True, forbid_unknown_fields=True):
+    per_iteration: float
+    interval: tuple[float, float]
+
+
+class BaselineEntry(
+    Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
+):
+    """One scenario. Unknown keys are refused, since a mistyped one would switch a check off."""
+
+    verdict: Verdict
+    rates: dict[SignalName, Rate] = {}
+    """For a leak: each signal that grows, in its own unit."""
+    fingerprints: list[str] | None = None
+    """None where they could not be had."""
+    bounded_bytes: float | None = None
+    peak_bytes: float | None = None
+    heap_limit: float | None = None
+    """Where only Python's objects showed a leak: how fast the heap may have grown unseen."""
+
+
+class Change(Struct, frozen=True):
+    name: str
+    kind: Literal["regression", "error", "inconclusive", "fixed", "added", "missing", "unchecked"]
+    detail: str
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    margin: float
+    environment: list[str] = []
+    """What differs from the baseline's versions, in words."""
+    changes: list[Change] = []

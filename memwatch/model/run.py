@@ -1,0 +1,144 @@
+"""Results, and the run that holds them."""
+
+import importlib
+from typing import Literal
+
+from msgspec import Struct
+
+from memwatch.model.baseline import BaselineEntry, Comparison
+from memwatch.model.diagnosis import Diagnosis
+from memwatch.model.job import Call, Job, Performance, Plan
+from memwatch.model.log_findings import Forecast, LogFindings
+from memwatch.model.measurement import Cap, Growth, Sample, SignalName, Verdict
+
+FORMAT = 1
+
+EXIT_LEAK, EXIT_USAGE, EXIT_ERROR, EXIT_INCONCLUSIVE = 1, 2, 3, 4
+_EXIT_PRECEDENCE = (EXIT_USAGE, EXIT_LEAK, EXIT_ERROR, EXIT_INCONCLUSIVE)
+
+
+class Failure(Struct, frozen=True):
+    """Why a scenario did not run to its end."""
+
+    kind: Literal["target", "exception", "exit", "crash", "timeout", "memory"]
+    cause: str
+    traceback: str = ""
+    output: str = ""
+
+
+class Expected(Struct, frozen=True):
+    bytes_per_iteration: float
+    reason: str
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    """One scenario's verdict and the evidence for it."""
+
+    name: str
+    verdict: Verdict
+    accepted: Literal["expected", "catalogued", "baselined"] | None = None
+    summary: str = ""
+    signal: SignalName = "heap"
+    bytes_per_iteration: float = 0.0
+    interval: tuple[float, float] = (0.0, 0.0)
+    bytes_per_hour: float | None = None
+    detection_limit: float | None = None
+    tolerance: float = 0.0
+    unit: str = "iteration"
+    """What `iterations` and every rate count, such as a job's epochs or a log's allocations."""
+    iterations: int = 0
+    judged_from: int = 0
+    """Iterations before this one are warm-up: the rate leaves them out."""
+    linear_over: int | None = None
+    bounded_bytes: float | None = None
+    peak_bytes: float | None = None
+    """The most private memory that the process had at any moment, TensorFlow's own included."""
+    growth: list[Growth] = []
+    caps: list[Cap] = []
+    seconds: float = 0.0
+    expected: Expected | None = None
+    violations: list[str] = []
+    """Limits that were passed. Each fails the run, whatever the verdict."""
+    baseline: BaselineEntry | None = None
+    regressions: list[str] = []
+    notes: list[str] = []
+    failure: Failure | None = None
+    diagnosis: Diagnosis | None = None
+    log: LogFindings | None = None
+    forecast: Forecast | None = None
+    job: Job | None = None
+    calls: list[Call] = []
+    plan: Plan | None = None
+    performance: Performance | None = None
+    samples: list[Sample] = []
+
+    @property
+    def per_unit(self) -> str:
+        return f"{'an' if self.unit.startswith(tuple('aeiou')) else 'a'} {self.unit}"
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether its samples have live bytes and RSS side by side, which a log's have not."""
+        return not self.samples or bool(self.samples[-1].heap)
+
+    @property
+    def pace(self) -> float:
+        """Seconds an iteration, lately."""
+        middle, last = self.samples[len(self.samples) // 2], self.samples[-1]
+        return max(
+            1e-7, (last.seconds - middle.seconds) / max(1, last.iteration - middle.iteration)
+        )
+
+    @property
+    def rss_growth(self) -> int:
+        return self.samples[-1].rss - self.samples[0].rss if self.samples else 0
+
+    @property
+    def exit_code(self) -> int:
+        """What the command would exit with if this were its only result."""
+        if self.failure and self.failure.kind == "target":
+            return EXIT_USAGE
+        if self.violations or self.regressions or (self.verdict == "leak" and not self.accepted):
+            return EXIT_LEAK
+        if self.failure or self.verdict == "error":
+            return EXIT_ERROR
+        return EXIT_INCONCLUSIVE if self.verdict == "inconclusive" else 0
+
+    def __repr__(self) -> str:
+        return f"<Result {self.name}: {self.verdict}, {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        return _for_notebook([self])
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    python: str
+    tensorflow: str | None = None
+    keras: str | None = None
+    allocator: str | None = None
+    platform: str | None = None
+    memwatch: str | None = None
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    environment: Environment
+    interrupted: bool = False
+    shard: tuple[int, int] | None = None
+    comparison: Comparison | None = None
+    results: list[Result]
+
+    @property
+    def exit_code(self) -> int:
+        codes = {result.exit_code for result in self.results}
+        if self.interrupted:
+            codes.add(EXIT_INCONCLUSIVE)
+        return next((code for code in _EXIT_PRECEDENCE if code in codes), 0)
+
+    def _repr_html_(self) -> str:
+        return _for_notebook(self.results)
+
+
+def _for_notebook(results: list[Result]) -> str:
+    # By name: a notebook asks the object itself, though results know nothing else of reports.
+    return str(importlib.import_module("memwatch.reports.html_page").render_fragment(results))

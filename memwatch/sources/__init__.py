@@ -1,0 +1,1 @@
+"""Where events come from: a step, a watched job, a process seen from outside, or a log."""
