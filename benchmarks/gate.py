@@ -21,7 +21,7 @@ SAMPLE = HERE.parent / "reports" / "sample" / "run.json"
 # Each is the built-in scenario under its own name, and 64 bytes more.
 PLANTED = """
 import memwatch
-from memwatch.targets.builtin import builtin_scenarios
+from memwatch.agent.builtin import builtin_scenarios
 
 def plant(original):
     @memwatch.scenario(original.listing.name, expected_leak=original.listing.expected_leak)

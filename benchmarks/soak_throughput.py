@@ -13,7 +13,7 @@ ROUNDS, SECONDS, BATCH = 3, 60, 32
 BARE = f"""
 import time
 import numpy as np
-from memwatch.targets.builtin import builtin_scenarios
+from memwatch.agent.builtin import builtin_scenarios
 
 model = builtin_scenarios()["models.MnistConvnet.train"].set_up()
 x = np.random.default_rng(0).random(({BATCH}, 28, 28, 1), "float32")

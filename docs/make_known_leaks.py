@@ -1,7 +1,7 @@
 """Prints known-leaks.md. Run it as: python docs/make_known_leaks.py > docs/known-leaks.md"""
 
-from memwatch.explain.catalogue import entries
-from memwatch.targets.builtin import builtin_scenarios
+from memwatch.agent.builtin import builtin_scenarios
+from memwatch.frameworks.registry import SUPPORTED
 from memwatch.units import format_size
 
 INTRODUCTION = """\
@@ -18,18 +18,20 @@ therefore leaks, and `keras.backend.clear_session()` frees most of it. `--allow-
 leaks that are TensorFlow's, and never the pitfalls of usage.
 
 The rates are those that the scenarios in [pitfalls.py](../scenarios/pitfalls.py) are marked with.
-This page is made from [the catalogue](../memwatch/explain/catalogue.toml) by `make_known_leaks.py`.
+This page is made by `make_known_leaks.py` from
+[the catalogue](../memwatch/frameworks/tensorflow_support/catalogue.toml).
 
-| leak | a call | whose |
+| leak | per call | whose |
 | --- | ---: | --- |"""
+ENTRIES = [entry for framework in SUPPORTED for entry in framework.catalogue()]
 WHOSE = {"tensorflow": "TensorFlow's", "usage": "usage"}
 
 print(INTRODUCTION)
-for entry in entries():
+for entry in ENTRIES:
     mark = builtin_scenarios()[f"pitfalls.{entry.name}"].listing.expected_leak
     link = f"[{entry.title}](#{entry.name.lower()})"
     print(f"| {link} | {format_size(mark.bytes_per_iteration)} | {WHOSE[entry.fault]} |")
-for entry in entries():
+for entry in ENTRIES:
     print(f"\n## {entry.name}\n\n{entry.title}.\n")
     print(f"- **Cause:** {entry.cause}.\n- **Work-around:** {entry.workaround}.")
     print(f"- **Reproduced on:** {'; '.join(entry.reproduced_on)}.")

@@ -4,20 +4,22 @@ The names in `__all__` are the public API. Every submodule is private.
 """
 
 import importlib
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from memwatch import display
+from memwatch.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from memwatch.agent.scenario import ExpectedLeak, scenario
+    from memwatch.agent.timeline.spans import span
     from memwatch.errors import MemwatchError
     from memwatch.model import Result, Run
     from memwatch.model.storage import load_run, save_run
-    from memwatch.monitor.memory_monitor import MemoryMonitor
-    from memwatch.targets.scenario import ExpectedLeak, scenario
+    from memwatch.session.inside import watch
+    from memwatch.session.keras_callback import WatchCallback
+    from memwatch.session.memory_monitor import MemoryMonitor
     from memwatch.testing.assertion import assert_no_leak
-    from memwatch.timeline.spans import span
-    from memwatch.watching.inside import watch
-    from memwatch.watching.keras_callback import WatchCallback
-
-__version__ = "0.1.0"
 
 __all__ = [
     "ExpectedLeak",
@@ -36,19 +38,26 @@ __all__ = [
 
 # Loaded on first use, so that importing memwatch costs nothing.
 _HOMES = {
-    "ExpectedLeak": "targets.scenario",
-    "MemoryMonitor": "monitor.memory_monitor",
+    "ExpectedLeak": "agent.scenario",
+    "MemoryMonitor": "session.memory_monitor",
     "MemwatchError": "errors",
     "Result": "model",
     "Run": "model",
-    "WatchCallback": "watching.keras_callback",
+    "WatchCallback": "session.keras_callback",
     "assert_no_leak": "testing.assertion",
     "load_run": "model.storage",
     "save_run": "model.storage",
-    "scenario": "targets.scenario",
-    "span": "timeline.spans",
-    "watch": "watching.inside",
+    "scenario": "agent.scenario",
+    "span": "agent.timeline.spans",
+    "watch": "session.inside",
 }
+
+
+def _render_for_notebook(results: Sequence[Any]) -> str:
+    return str(importlib.import_module("memwatch.reports.html_page").render_fragment(results))
+
+
+display.renderer = _render_for_notebook
 
 if not TYPE_CHECKING:
 

@@ -3,15 +3,18 @@
 import os
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from memwatch.errors import MemwatchError
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(
+    path: Path, content: bytes, before_replacing: Callable[[Path], None] | None = None
+) -> None:
+    """`before_replacing` is given the finished draft, before that takes the place of the file."""
     try:
-        if _is_stream(path):
+        if is_stream(path):
             path.write_bytes(content)
             return
         target = Path(os.path.realpath(path))  # a link stays a link
@@ -24,6 +27,8 @@ def write_atomically(path: Path, content: bytes) -> None:
                 os.fsync(file.fileno())
             if target.exists():
                 draft.chmod(target.stat().st_mode)
+            if before_replacing:
+                before_replacing(draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
@@ -36,7 +41,7 @@ def check_writable(path: Path) -> None:
     try:
         if path.is_dir():
             raise _unwritable(path, "it is a folder")
-        if _is_stream(path):
+        if is_stream(path):
             return
         parents = Path(os.path.realpath(path)).parents
         draft = _draft_in(next(parent for parent in parents if parent.exists()))
@@ -57,7 +62,7 @@ def file_stems(names: Iterable[str]) -> list[str]:
     return stems
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """A device or a pipe, such as /dev/stdout, which must not be replaced by a file."""
     return path.exists() and not path.is_file() and not path.is_dir()
 

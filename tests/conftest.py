@@ -9,7 +9,10 @@ import msgspec
 import pytest
 from hypothesis import settings
 
+import memwatch
 from memwatch.model import Run
+
+PACKAGE = os.path.dirname(memwatch.__file__) + os.sep
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -18,6 +21,7 @@ settings.load_profile("seeded")
 class Project:
     """A user's folder, in which the real command runs."""
 
+    package = PACKAGE
     command = (sys.executable, "-P", "-m", "memwatch")
 
     def __init__(self, folder):
@@ -51,7 +55,7 @@ class Project:
         saved.unlink(missing_ok=True)
         done = self.memwatch(command, *arguments, "--json", saved, **variables)
         assert saved.exists(), done.stderr
-        assert "memwatch/monitor" not in done.stdout + done.stderr, "a traceback of ours"
+        assert f'File "{PACKAGE}' not in done.stdout + done.stderr, "a traceback of ours"
         done.saved = json.loads(saved.read_text())
         done.results = {result["name"]: result for result in done.saved["results"]}
         return done

@@ -5,8 +5,12 @@ import random
 
 from msgspec.structs import replace
 
+from memwatch.judge.conclusion import conclude
 from memwatch.judge.verdict import judge
 from memwatch.model import Environment, Instrument, Run, Sample
+from memwatch.model.events import Ended, Limit, LoopEnded, LoopStarted, Sampled, Started
+from memwatch.model.options import Options
+from memwatch.session.recording import Recording
 
 EXACT = Instrument("glibc", 4096, 8192)
 BASE = 200_000_000
@@ -50,3 +54,41 @@ def result(name="step", rate=0, **changes):
 def run(*results, **versions):
     defaults = {"python": "3.11.7", "tensorflow": "2.22.0", "allocator": "glibc"}
     return Run(environment=Environment(**defaults | versions), results=list(results))
+
+
+PROCESS = 1_000_000_000
+
+
+class Job(Recording):
+    """A process of 1 GB, whose loops follow one another unless they are given a start."""
+
+    def __init__(self, path=None):
+        self.options = Options().updated(tolerance="1%")
+        environment, limit = Environment(python="3.11"), Limit(16 << 30, "as given")
+        super().__init__(Started.of("job", "job", self.options, environment, limit), path)
+        self.now = 0
+
+    def loop(self, unit, marks, gain, *, pace=1, planned=None, start=None, busy=0, **options):
+        """`busy` is the share of a processor that the job uses."""
+        number = options.pop("number", len(self.journal.loops))
+        start, ends = self.now if start is None else start, options.pop("ends", True)
+        self.add(LoopStarted(number, unit, f"loop {number}", EXACT, planned))
+        for mark in marks:
+            self.now = start + mark * pace
+            self.add(Sampled(number, self.sample(gain(mark), mark, busy), **options))
+        if ends:
+            self.add(LoopEnded(number))
+
+    def sample(self, gain, iteration=0, busy=0):
+        return Sample(
+            iteration=iteration,
+            seconds=self.now,
+            rss=PROCESS + int(gain),
+            heap=BASE + int(gain),
+            mapped=0,
+            background_seconds=busy * self.now,
+        )
+
+    def result(self, exit_code=0, failure=None):
+        self.add(Ended(self.now, exit_code, failure))
+        return conclude(self.journal, self.options)

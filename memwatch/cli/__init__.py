@@ -8,7 +8,6 @@ from typing import NoReturn
 
 import click
 
-from memwatch import __version__
 from memwatch.cli.diagnose_command import diagnose_command
 from memwatch.cli.list_command import list_command
 from memwatch.cli.run_command import run_command
@@ -17,6 +16,7 @@ from memwatch.cli.soak_command import soak_command
 from memwatch.cli.watch_command import watch_command
 from memwatch.errors import MemwatchError
 from memwatch.reports.text import one_line
+from memwatch.version import __version__
 
 _EXIT_USAGE = 2
 

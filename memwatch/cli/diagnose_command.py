@@ -9,16 +9,18 @@ from typing import BinaryIO
 
 import click
 
-from memwatch import __version__
 from memwatch.cli import outputs
 from memwatch.cli.parameters import PATH, SIZE, UNIT
 from memwatch.errors import MemwatchError
+from memwatch.version import __version__
 
 
 @click.command("diagnose")
 @click.argument("log", type=PATH)
 @outputs.limit_option
-@click.option("--tolerance", type=SIZE, default=0, help="Accept this much a sample or allocation.")
+@click.option(
+    "--tolerance", type=SIZE, default=0, help="Accept this much per sample or allocation."
+)
 @click.option("--column", metavar="NAME", help="The CSV column that holds the memory.")
 @click.option("--unit", type=UNIT, help="That column's unit, such as MiB, where it states none.")
 @outputs.json_option
@@ -39,20 +41,22 @@ def diagnose_command(
     LOG is a TensorFlow or TensorFlow.NET memory log, an mprof file, or CSV of time and memory.
     It may be gzipped, and - reads standard input.
     """
-    from memwatch.judge.forecast import with_forecast
+    from memwatch.judge.conclusion import conclude
     from memwatch.model import Environment, Run
+    from memwatch.model.events import Limit, Started
+    from memwatch.model.options import Options
     from memwatch.probes.limits import memory_limit
-    from memwatch.sources.logs.diagnose import LogReader
+    from memwatch.sources.logs.reader import LogReader
 
     delivery = outputs.Outputs(json_file, report, verbose=verbose, inputs=(log,))
-    with _opened(log) as (stream, name), _progress(log) as on_read:
-        results = LogReader(
-            stream, name, tolerance=tolerance, column=column, unit=unit, on_read=on_read
-        ).diagnose()
+    options = Options().updated(tolerance=tolerance)
     ceiling = (memory_limit(), "this machine's memory") if limit is None else (limit, "the limit")
     environment = Environment(python=platform.python_version(), memwatch=__version__)
-    forecast = [with_forecast(result, *ceiling) for result in results]
-    return delivery.deliver(Run(environment=environment, results=forecast))
+    with _opened(log) as (stream, name), _progress(log) as on_read:
+        started = Started.of("log", name, options, environment, Limit(*ceiling))
+        journals = LogReader(stream, started, column=column, unit=unit, on_read=on_read).journals()
+    results = [conclude(journal, options) for journal in journals]
+    return delivery.deliver(Run(environment=environment, results=results))
 
 
 @contextlib.contextmanager

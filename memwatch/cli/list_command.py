@@ -2,10 +2,10 @@
 
 import click
 
+from memwatch.agent.builtin import builtin_scenarios
+from memwatch.model.targets import Listing, is_file
 from memwatch.reports.text import one_line
-from memwatch.targets.builtin import builtin_scenarios
-from memwatch.targets.scenario import Listing
-from memwatch.targets.targets import existing_file, is_file, match_builtin
+from memwatch.targets.resolving import existing_file, match_builtin
 from memwatch.units import format_size
 
 
@@ -26,7 +26,7 @@ def list_command(targets: tuple[str, ...]) -> int:
 def _listings(target: str) -> list[Listing]:
     if not is_file(target):
         return [builtin_scenarios()[name].listing for name in match_builtin(target)]
-    from memwatch.monitor.runner import Runner
+    from memwatch.session.runner import Runner
 
     with Runner(spawn=True) as runner:
         return runner.list_file(existing_file(target))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import click
 
@@ -34,24 +34,41 @@ limit_option = click.option(
     "--limit", type=SIZE, help="The memory limit to forecast.  [default: the cgroup's or machine's]"
 )
 record_option = click.option(
-    "--record", type=PATH, metavar="FILE", help="Stream to a recording that survives a kill."
+    "--record",
+    type=PATH,
+    metavar="FILE",
+    help="Write each sample to FILE at once, so that a kill loses none.",
 )
 explain_option = click.option(
-    "--explain/--no-explain", default=True, help="Trace a leak to its line, or do not."
+    "--explain/--no-explain", default=None, help="Trace a leak to its line.  [default: on]"
+)
+strict_option = click.option(
+    "--strict/--no-strict", default=None, help="Fail on expected leaks too."
+)
+allow_known_option = click.option(
+    "--allow-known/--no-allow-known", default=None, help="Accept a framework's own known leaks."
 )
 timeout_option = click.option(
     "--timeout", type=SECONDS, help="End a scenario that takes longer than this."
 )
 verbose_option = click.option(
-    "-v", "--verbose", is_flag=True, help="Show all details, every sample, and output."
+    "-v", "--verbose", is_flag=True, help="Show every sample, and what scenarios print."
 )
 
 
-def job_tolerance_option(default: str | None) -> Callable[[Command], Command]:
-    meaning = "Accept this much an iteration, or this share of the process over the job."
-    return click.option(
-        "--tolerance", type=TOLERANCE, default=default, show_default=True, help=meaning
+def job_tolerance_option(default: str) -> Callable[[Command], Command]:
+    meaning = (
+        "Accept this much growth per iteration, or this share of the process in the whole job."
     )
+    return click.option("--tolerance", type=TOLERANCE, help=f"{meaning}  [default: {default}]")
+
+
+def over_settings(command: Literal["watch", "soak"], flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags, with the command's table in pyproject.toml for those that were not given."""
+    from memwatch.settings import command_settings
+
+    settings = command_settings(Path.cwd(), command)
+    return flags | {name: value for name, value in settings.items() if flags.get(name) is None}
 
 
 def refuse_to_overwrite(flag: str, path: Path | None, kept: Iterable[Path | str | None]) -> None:

@@ -23,7 +23,7 @@ class _Quantity(click.ParamType):  # type: ignore[type-arg]  # generic only in n
 
 
 def _parse_tolerance(text: str) -> object:
-    from memwatch.model.events import Tolerance
+    from memwatch.model.options import Tolerance
 
     return Tolerance.parse(text)
 

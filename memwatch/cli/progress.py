@@ -11,9 +11,9 @@ from rich.table import Column
 from rich.text import Text
 
 from memwatch.model import Result, Sample
-from memwatch.monitor.observer import Observer
 from memwatch.reports import terminal, wording
 from memwatch.reports.text import one_line, printable
+from memwatch.session.observer import Observer
 from memwatch.units import counted, format_size
 
 
@@ -31,9 +31,6 @@ class ProgressView(Observer):
             console=console,
             transient=True,
             refresh_per_second=6,
-        )
-        self._importing: TaskID | None = self._progress.add_task(
-            "importing TensorFlow", total=None, status=""
         )
 
     def __enter__(self) -> Self:
@@ -56,9 +53,6 @@ class ProgressView(Observer):
 
     def started(self, name: str) -> None:
         with self._lock:
-            if self._importing is not None:
-                self._progress.remove_task(self._importing)
-                self._importing = None
             self._tasks[name] = self._progress.add_task(one_line(name, 32), status="setting up")
 
     def progressed(self, name: str, iterations: int, share: float, latest: Sample) -> None:

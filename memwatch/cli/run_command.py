@@ -7,7 +7,7 @@ import click
 
 from memwatch.cli import outputs
 from memwatch.cli.parameters import PATH, SECONDS, SIZE
-from memwatch.monitor.settings import Preset
+from memwatch.model.options import Preset
 
 
 @click.command("run")
@@ -17,16 +17,16 @@ from memwatch.monitor.settings import Preset
 @click.option("--setup", metavar="CODE", multiple=True, help="Run this once, before -c.")
 @click.option("--shard", metavar="I/N", help="Run only the Ith of N parts of the targets.")
 @click.option("--epochs", type=int, metavar="N", help="Run exactly N epochs.")
-@click.option("--iterations", type=int, metavar="M", help="Run exactly M iterations an epoch.")
+@click.option("--iterations", type=int, metavar="M", help="Run exactly M iterations per epoch.")
 @click.option(
     "--preset",
     type=click.Choice(get_args(Preset)),
-    help="quick: a 5 s budget. full: 10 epochs of each scenario's own length.",
+    help="quick sets a budget of 5 s. full runs 10 epochs of each scenario's own length.",
 )
 @click.option("--budget", type=SECONDS, help="Longest time to spend on a verdict.  [default: 20]")
-@click.option("--tolerance", type=SIZE, help="Accept this much growth an iteration, such as 64B.")
-@click.option("--strict/--no-strict", default=None, help="Fail on expected leaks too.")
-@click.option("--allow-known/--no-allow-known", default=None, help="Accept TensorFlow's own leaks.")
+@click.option("--tolerance", type=SIZE, help="Accept this much growth per iteration, such as 64B.")
+@outputs.strict_option
+@outputs.allow_known_option
 @click.option("--max-rss-growth", type=SIZE, help="Fail if RSS grows more, whatever the verdict.")
 @click.option("--baseline", type=PATH, metavar="FILE", help="Fail only on what is worse than this.")
 @click.option("--no-baseline", is_flag=True, help="Ignore the baseline in pyproject.toml.")
@@ -47,7 +47,7 @@ from memwatch.monitor.settings import Preset
 @click.option("--jobs", "-j", type=int, metavar="N", help="Scenarios to run at once.")
 @outputs.timeout_option
 @click.option("--max-memory", type=SIZE, help="End a scenario whose processes use more than this.")
-@click.option("--spawn", is_flag=True, help="Start each worker afresh instead of forking it.")
+@click.option("--spawn", is_flag=True, help="Start each worker as a new interpreter, not a fork.")
 @outputs.json_option
 @outputs.report_option
 @outputs.save_baseline_option
@@ -75,17 +75,17 @@ def run_command(
     """
     from memwatch.cli.progress import ProgressView
     from memwatch.cli.run_request import RunRequest
-    from memwatch.config import find_config
     from memwatch.errors import MemwatchError
-    from memwatch.monitor.runner import Interrupted, Runner
     from memwatch.reports.terminal import make_console
+    from memwatch.session.runner import Interrupted, Runner
+    from memwatch.settings import find_settings
 
-    config = find_config(Path.cwd())
-    request = RunRequest(config, saving_baseline=bool(save_baseline), **options)
+    settings = find_settings(Path.cwd())
+    request = RunRequest(settings, saving_baseline=bool(save_baseline), **options)
     delivery = outputs.Outputs(json_file, report, save_baseline, verbose, (request.baseline_file,))
     view = ProgressView(make_console(stderr=True), verbose=verbose)
     try:
-        jobs = config.jobs if jobs is None else jobs
+        jobs = settings.jobs if jobs is None else jobs
         with Runner(jobs=jobs, spawn=spawn, observer=view) as runner, view:
             run = runner.run(request.plan(runner), request.gate)
     except Interrupted as interrupted:

@@ -5,16 +5,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from memwatch.config import Config
+from memwatch.agent.builtin import suite_names
 from memwatch.errors import MemwatchError
 from memwatch.gate.baselines import load_baseline
 from memwatch.gate.comparison import Gate
 from memwatch.gate.shards import names_in_shard, parse_shard
 from memwatch.model import Run
-from memwatch.monitor.runner import Runner
-from memwatch.monitor.settings import Settings
-from memwatch.targets.builtin import suite_names
-from memwatch.targets.targets import Target, snippet
+from memwatch.model.options import Options
+from memwatch.model.targets import Target
+from memwatch.session.runner import Runner
+from memwatch.settings import Settings, check_options
+from memwatch.targets.resolving import snippet
 
 _LENGTH = {"epochs", "iterations", "preset", "budget"}
 
@@ -24,7 +25,7 @@ class RunRequest:
 
     def __init__(
         self,
-        config: Config,
+        settings: Settings,
         *,
         saving_baseline: bool,
         targets: tuple[str, ...],
@@ -37,69 +38,68 @@ class RunRequest:
         margin: float | None,
         **flags: Any,
     ) -> None:
-        self._config, self._everything = config, everything
+        self._settings, self._everything = settings, everything
         self._flags = {name: value for name, value in flags.items() if value is not None}
-        _check_settings(config, self._flags)
+        _check_options(settings, self._flags)
 
         if setup and code is None:
             raise MemwatchError("--setup goes with -c CODE; add the code to measure")
         self._typed: list[str | Target] = [*(suite_names() if everything else ()), *targets]
         if code is not None:
             self._typed.append(snippet(code, "\n".join(setup)))
-        if not (self._typed or config.scenarios):
+        if not (self._typed or settings.scenarios):
             raise MemwatchError("nothing to run; give a target such as train.py:step, or --all")
 
         self._shard = None if shard is None else parse_shard(shard)
         if self._shard and saving_baseline:
-            raise MemwatchError("one shard is no baseline; use `memwatch merge --save-baseline`")
+            raise MemwatchError(
+                "one shard is not a whole baseline; use `memwatch merge --save-baseline`"
+            )
         # Saving a baseline accepts today's results, so the configured one is not held against them.
         self.baseline_file = baseline or (
-            None if no_baseline or saving_baseline else config.baseline
+            None if no_baseline or saving_baseline else settings.baseline
         )
         self.gate = None
         if self.baseline_file:
-            margin = config.margin if margin is None else margin
+            margin = settings.margin if margin is None else margin
             self.gate = Gate(load_baseline(self.baseline_file), margin)
         # A shard's results may be merged into a baseline.
         self._fingerprints = bool(self.gate or saving_baseline or self._shard)
         self._selected: list[str] = []
 
-    def plan(self, runner: Runner) -> list[tuple[Target, Settings]]:
-        timeout = (self._config.settings | self._flags).get("timeout")
+    def plan(self, runner: Runner) -> list[tuple[Target, Options]]:
+        timeout = (self._settings.values | self._flags).get("timeout")
         if self._typed:
             targets = runner.resolve(self._typed, timeout)
         else:
             try:
                 targets = runner.resolve(
-                    self._config.scenarios, timeout, str(self._config.file.parent)
+                    self._settings.scenarios, timeout, str(self._settings.file.parent)
                 )
             except MemwatchError as error:
-                raise MemwatchError(f"{self._config.file}: `scenarios`: {error}") from None
+                raise MemwatchError(f"{self._settings.file}: `scenarios`: {error}") from None
         self._selected = [target.name for target in targets]
         mine = names_in_shard(self._selected, self._shard or (1, 1))
-        return [(target, self._settings(target.name)) for target in targets if target.name in mine]
+        return [(target, self._options(target.name)) for target in targets if target.name in mine]
 
     def completed(self, run: Run) -> Run:
         run = replace(run, shard=self._shard)
         return self.gate.summarise(run, self._selected) if self.gate else run
 
-    def _settings(self, name: str) -> Settings:
-        configured = self._config.settings_for(name)
+    def _options(self, name: str) -> Options:
+        configured = self._settings.values_for(name)
         if self._flags.keys() & {"budget", "preset"}:  # or configured counts would outrank them
             configured = {key: value for key, value in configured.items() if key not in _LENGTH}
         values = configured | self._flags
         routine = self._everything or self._fingerprints
         explain_expected = bool(values.get("explain")) or not routine
-        return Settings(
+        return Options().updated(
             **values, fingerprints=self._fingerprints, explain_expected=explain_expected
         )
 
 
-def _check_settings(config: Config, flags: dict[str, Any]) -> None:
-    Settings(**flags)
-    for pattern, values in {"": config.settings, **config.overrides}.items():
-        try:
-            Settings(**values)
-        except MemwatchError as error:
-            table = f'tool.memwatch.overrides."{pattern}"' if pattern else "tool.memwatch"
-            raise MemwatchError(f"{config.file}: in [{table}], {error}") from None
+def _check_options(settings: Settings, flags: dict[str, Any]) -> None:
+    Options().updated(**flags)
+    check_options(settings.values, settings.file, "tool.memwatch")
+    for pattern, values in settings.overrides.items():
+        check_options(values, settings.file, f'tool.memwatch.overrides."{pattern}"')

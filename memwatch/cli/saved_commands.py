@@ -29,12 +29,12 @@ def compare_command(
     verbose: bool,
 ) -> int:
     """Say whether NEW is worse than OLD. Each is a baseline or a saved run."""
-    from memwatch.config import find_config
     from memwatch.gate.baselines import load_as_run, load_baseline
     from memwatch.gate.comparison import Gate
+    from memwatch.settings import find_settings
 
     delivery = Outputs(json_file, report, verbose=verbose, inputs=(old,))
-    margin = find_config(Path.cwd()).margin if margin is None else margin
+    margin = find_settings(Path.cwd()).margin if margin is None else margin
     return delivery.deliver(Gate(load_baseline(old), margin).compare(load_as_run(new), tolerance))
 
 
@@ -76,7 +76,7 @@ def report_command(
     verbose: bool,
 ) -> int:
     """Show saved runs or recordings, side by side. Exits with 0 whatever its verdicts."""
-    from memwatch.recording.opening import open_run
+    from memwatch.session.opening import open_run
 
     delivery = Outputs(json_file, report, verbose=verbose, inputs=files if json_file else ())
     run = open_run(*files)

@@ -13,12 +13,12 @@ import click
 from memwatch.cli import outputs
 from memwatch.cli.parameters import PATH, SECONDS
 from memwatch.errors import MemwatchError
+from memwatch.model.options import DEFAULT_JOB_TOLERANCE, Options
 from memwatch.reports.text import one_line
-from memwatch.targets.targets import existing_file
+from memwatch.targets.resolving import existing_file
 
 if TYPE_CHECKING:
     from memwatch.model import Run
-    from memwatch.watching.request import Request
 
 _AFTER_DASHES = "memwatch.after_dashes"
 
@@ -38,15 +38,32 @@ class _WatchCommand(click.Command):
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
 @click.option("--pid", type=int, metavar="N", help="Watch a running process from outside.")
 @click.option("--duration", type=SECONDS, help="With --pid: stop watching after this long.")
-@click.option("--fail-on-leak", is_flag=True, help="Exit with 1 on a leak, 4 without a verdict.")
-@outputs.job_tolerance_option("1%")
+@click.option(
+    "--fail-on-leak/--no-fail-on-leak",
+    default=None,
+    help="Exit with 1 on a leak, and with 4 if there is no verdict.",
+)
+@outputs.job_tolerance_option(DEFAULT_JOB_TOLERANCE)
 @outputs.limit_option
-@click.option("--stop-before-limit", is_flag=True, help="End the job cleanly short of the limit.")
-@click.option("--checkpoint", type=PATH, metavar="FILE", help="Likewise, and first save the model.")
+@click.option(
+    "--stop-before-limit/--no-stop-before-limit",
+    default=None,
+    help="Stop the job cleanly before it reaches the memory limit.",
+)
+@click.option(
+    "--checkpoint",
+    type=PATH,
+    metavar="FILE",
+    help="Save the model to FILE, then stop the job before it reaches the memory limit.",
+)
 @outputs.explain_option
 @outputs.record_option
 @click.option("--trace", type=PATH, metavar="FILE", help="Write a timeline that Perfetto opens.")
-@click.option("--trace-calls", is_flag=True, help="Time and weigh each call of your own functions.")
+@click.option(
+    "--trace-calls",
+    is_flag=True,
+    help="Show the time and the memory change of each call of your own functions.",
+)
 @outputs.json_option
 @outputs.report_option
 @outputs.verbose_option
@@ -55,11 +72,10 @@ def watch_command(
     is_module: bool,
     pid: int | None,
     duration: float | None,
-    fail_on_leak: bool,
     json_file: Path | None,
     report: Path | None,
     verbose: bool,
-    **options: Any,
+    **flags: Any,
 ) -> int:
     """Run a script as Python would, and say whether it leaks.
 
@@ -70,7 +86,7 @@ def watch_command(
       memwatch watch --pid 4242
 
     memwatch's own flags go before the script. It prints to standard error, and exits with the
-    script's code.
+    script's code. Defaults come from [tool.memwatch.watch] in pyproject.toml.
     """
     if (pid is None) == (not words):
         raise MemwatchError("give one thing to watch: a script, -m MODULE, -- COMMAND or --pid N")
@@ -80,35 +96,35 @@ def watch_command(
     is_script = bool(words) and (is_module or not after_dashes or words[0].endswith(".py"))
     if is_script:
         _check_script(words[0], is_module)
-    request = _request(is_script, [*words[:1], json_file], **options)
+    options = _options(is_script, [*words[:1], json_file], flags)
     inputs = tuple(map(Path, words[:1]))
     delivery = outputs.Outputs(json_file, report, verbose=verbose, inputs=inputs, stderr=True)
 
-    run = _watch(words, is_script, is_module, pid, duration, request)
+    run = _watch(words, is_script, is_module, pid, duration, options)
     job = run.results[0].job
-    code = (job and job.exit_code) or (run.exit_code if fail_on_leak else 0)
+    code = (job and job.exit_code) or (run.exit_code if options.fail_on_leak else 0)
     try:
         with contextlib.suppress(OSError):  # standard error is closed or full
             delivery.deliver(run)
     except MemwatchError as error:
-        if fail_on_leak and not (job and job.exit_code):
+        if options.fail_on_leak and not (job and job.exit_code):
             raise
         click.echo(f"memwatch: {one_line(str(error))}", err=True)
     return code
 
 
-def _request(is_script: bool, kept: list[Any], **options: Any) -> "Request":
-    from memwatch.watching.request import Request
+def _options(is_script: bool, kept: list[Any], flags: dict[str, Any]) -> Options:
+    from memwatch.session.job_files import check_job_files
 
     for flag in () if is_script else ("trace", "trace-calls", "checkpoint"):
-        if options[flag.replace("-", "_")]:
+        if flags[flag.replace("-", "_")]:
             raise MemwatchError(f"--{flag} cannot work from outside; use `memwatch watch SCRIPT`")
     for name in ("record", "trace", "checkpoint"):
-        outputs.refuse_to_overwrite(f"--{name}", options[name], kept)
-        options[name] = options[name] and os.path.abspath(options[name])
-    request = Request(**options)
-    request.check_paths()
-    return request
+        outputs.refuse_to_overwrite(f"--{name}", flags[name], kept)
+    defaults = Options().updated(tolerance=DEFAULT_JOB_TOLERANCE)
+    options = defaults.updated(**outputs.over_settings("watch", flags))
+    check_job_files(options)
+    return options
 
 
 def _check_script(script: str, is_module: bool) -> None:
@@ -118,7 +134,7 @@ def _check_script(script: str, is_module: bool) -> None:
         if not package or not (here or importlib.util.find_spec(package)):
             raise MemwatchError(f"no module named {script}; run from its folder, or give a path")
     elif not os.path.exists(script) and shutil.which(script):
-        raise MemwatchError(f"{script} is no script; give the script alone, or put -- before it")
+        raise MemwatchError(f"{script} is not a script; give the script alone, or put -- before it")
     elif not os.path.exists(script):
         existing_file(script)
     elif not os.access(script, os.R_OK):
@@ -131,17 +147,15 @@ def _watch(
     is_module: bool,
     pid: int | None,
     duration: float | None,
-    request: "Request",
+    options: Options,
 ) -> "Run":
-    if pid is not None:
-        from memwatch.watching.outside import watch_process
+    from memwatch.agent.job.script import Script
+    from memwatch.session import watch
 
-        return watch_process(pid, request, duration)
+    if pid is not None:
+        return watch.watch_process(pid, options, duration)
     if sys.platform == "win32":
         raise MemwatchError("on Windows, use --pid, memwatch.WatchCallback or memwatch.watch()")
-    from memwatch.watching import supervisor
-    from memwatch.watching.script import Script
-
     if is_script:
-        return supervisor.watch_script(Script(words[0], list(words[1:]), is_module), request)
-    return supervisor.watch_command(words, request)
+        return watch.watch_script(Script(words[0], list(words[1:]), is_module), options)
+    return watch.watch_command(words, options)

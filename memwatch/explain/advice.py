@@ -1,6 +1,7 @@
-"""What to try for each kind of leak. None of it is measured; remedies are."""
+"""What to try for each kind of leak. Unlike a remedy, this advice was not measured."""
 
-from memwatch.model import Grower, Holder, SignalName
+from memwatch.explain.holders import Growing
+from memwatch.model import SignalName
 
 FOR_SIGNAL: dict[SignalName, str] = {
     "descriptors": "close each one: open it in a `with` block, or once outside the loop",
@@ -17,15 +18,18 @@ FOR_NATIVE = "look for a missing free or close in the native code that this line
 FOR_LOST_REFERENCE = "look for an extension that takes a reference and never drops it"
 FOR_GARBAGE = "switch the collector back on, call gc.collect() now and then, or break the cycles"
 
+_FOR_CONTENTS = {
+    "exceptions": "keep str(error): an exception holds its frames, and they hold their locals",
+    "log handlers": "add the handler once, outside the loop",
+}
 
-def for_holder(holder: Holder, grows: list[Grower]) -> str:
-    kinds = " ".join(grower.what for grower in grows)
+
+def for_holder(growing: Growing) -> str:
+    holder = growing.holder
     if holder.kind == "functools cache":
         return "give the cache a maxsize; on a method, it also keeps every `self` alive"
-    if any(word in kinds for word in ("traceback", "frame", "Error", "Exception")):
-        return "keep str(error): an exception holds its frames, and they hold their locals"
-    if holder.path[-1] == "handlers":
-        return "add the handler once, outside the loop"
+    if growing.contents in _FOR_CONTENTS:
+        return _FOR_CONTENTS[growing.contents]
     if holder.items_per_iteration is None:
         return f"let {holder.path[-1]} drop what is old, or keep a running total in its place"
     bound = {
@@ -33,6 +37,6 @@ def for_holder(holder: Holder, grows: list[Grower]) -> str:
         "deque": "give the deque a maxlen",
         "Queue": "give the queue a maxsize, and check that something reads it",
     }.get(holder.kind, f"evict old items from the {holder.kind}, or write them out")
-    if "EagerTensor" in kinds and " [] " in kinds:
+    if growing.contents == "scalar tensors":
         return f"keep float(tensor) or a running mean, or {bound}"
     return bound

@@ -25,11 +25,19 @@ class Allocation:
 
 class Advance(Protocol):
     def __call__(self, iterations: int, seconds: float) -> int:
-        """Call the step that many times, or until the time is up. Returns how many ran."""
+        """Calls the step that many times, or until the time is up. Returns how many ran."""
 
 
-class LoopEnded(Exception):
-    """Raised by `Advance` where the loop is a job's own, and has no more iterations."""
+class RoundsEnded(Exception):
+    """A job's loop cannot be traced any further. The message says why."""
+
+
+class TracerUnavailable(Exception):
+    """One stage of an explanation cannot run. The message says why."""
+
+
+class ExplanationAbandoned(Exception):
+    """There is nothing to explain after all, because the growth has a cap."""
 
 
 def most_iterations(bytes_per_iteration: float) -> int:

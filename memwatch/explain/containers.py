@@ -5,15 +5,14 @@ weak proxy may be dead. So everything here goes through the built-in type's own 
 """
 
 import array
-import asyncio
 import collections
 import functools
 import queue
+import sys
 import types
 from typing import Any
 
 LRU_CACHE: Any = functools._lru_cache_wrapper
-_QUEUES = {queue.Queue: "queue", asyncio.Queue: "_queue"}
 _SIZED: tuple[Any, ...] = (
     *(collections.OrderedDict, dict, list, set, collections.deque),
     *(bytearray, array.array, tuple, frozenset, queue.SimpleQueue),
@@ -48,12 +47,12 @@ def attributes(value: object) -> dict[Any, Any]:
 
 
 def is_container_type(kind: type) -> bool:
-    return any(type.__subclasscheck__(base, kind) for base in (*_SIZED, *_QUEUES, LRU_CACHE))
+    return any(type.__subclasscheck__(base, kind) for base in (*_SIZED, *_queues(), LRU_CACHE))
 
 
 def is_wrapper(value: object) -> bool:
     """Whether it keeps its items in some inner container that the user never sees."""
-    return is_a(value, LRU_CACHE) or any(is_a(value, kind) for kind in _QUEUES)
+    return is_a(value, LRU_CACHE) or any(is_a(value, kind) for kind in _queues())
 
 
 def length(value: Any) -> int | None:
@@ -97,8 +96,15 @@ def empty(value: Any) -> bool:
     return base is not None
 
 
+def _queues() -> dict[type, str]:
+    """The types of queue, each with the attribute that has its items."""
+    # Importing asyncio would slow the start of every job, and a job without it has no such queue.
+    asynchronous = getattr(sys.modules.get("asyncio.queues"), "Queue", None)
+    return {queue.Queue: "queue"} | ({asynchronous: "_queue"} if asynchronous else {})
+
+
 def _storage(value: object) -> object:
-    for kind, name in _QUEUES.items():
+    for kind, name in _queues().items():
         if is_a(value, kind):
             return attributes(value).get(name, value)
     return value

@@ -7,19 +7,25 @@ from dataclasses import replace
 from msgspec.structs import replace as amend
 
 from memwatch.explain import advice, leaks, resources
-from memwatch.explain.allocations import Allocation, most_iterations
+from memwatch.explain.allocations import Allocation, TracerUnavailable, most_iterations
+from memwatch.explain.heap_search import search_libraries
 from memwatch.explain.leaks import Cause, Held
 from memwatch.explain.line_deltas import line_that_gains
-from memwatch.explain.native_tracing import NativeTracingUnavailable, native_growth
-from memwatch.explain.python_pass import search_libraries, trace_python
-from memwatch.explain.scene import Scene
+from memwatch.explain.loop import ExplainedLoop
+from memwatch.explain.native_tracing import native_growth
+from memwatch.explain.python_pass import trace_python
 from memwatch.explain.user_code import Line, site_at
 from memwatch.model import HEAP_SIGNALS, SIGNALS, Diagnosis, Grower, Leak, Result, SignalName, Site
 
-_ENOUGH = 0.8
-_WORTH_A_SEARCH = 0.15
-_WORTH_A_LINE = 0.25
-_TOO_MUCH = 2.0
+Counters = Mapping[SignalName, Callable[[], float]]
+"""A quick reader for each signal. The one for the heap reads only its native part."""
+
+# Each of these is a share of the measured growth.
+_ENOUGH = 0.8  # no further tracer is tried
+_MOST = 0.5  # the causes can be compared with a baseline
+_WORTH_A_SEARCH = 0.15  # an unheld cause is looked for in the libraries
+_WORTH_A_LINE = 0.25  # growth that no tracer saw is looked for line by line
+_TOO_MUCH = 2.0  # a cause is memory that is freed a little later, and not the leak
 
 _NO_PYTHON_HOLDER = "no Python object holds it, which points at native code"
 _NO_OWN_HOLDER = "none of your objects"
@@ -28,13 +34,10 @@ _UNFINISHED = "not found: the heap was too large to search in time"
 
 
 class Explainer:
-    def __init__(
-        self, scene: Scene, result: Result, counters: Mapping[SignalName, Callable[[], float]]
-    ) -> None:
-        """`counters` read each signal quickly; for the heap, its native part alone."""
-        self._scene, self._counters = scene, counters
+    def __init__(self, loop: ExplainedLoop, result: Result, counters: Counters) -> None:
+        self._loop, self._counters = loop, counters
         self._rates = {growth.signal: growth.per_iteration for growth in result.growth}
-        self.allow_for_caps(result)
+        self._result = result
         self._onset = _onset(result)
         self._heap_signal: SignalName = result.signal if result.signal in HEAP_SIGNALS else "heap"
         # All that grows is traced, capped containers too; the verdict's rate leaves those out.
@@ -49,22 +52,21 @@ class Explainer:
         self._other_leaks: list[Leak] = []
         self._unheld, self._unheld_grows = _NO_OWN_HOLDER, list[Grower]()
         self._missing: list[str] = []
-
-    def allow_for_caps(self, result: Result) -> None:
-        self._capped = {cap.path for cap in result.caps}
-        self._measured = result.bytes_per_iteration
+        self._caps = result.caps
 
     def look_at_python(self) -> Diagnosis:
         """Resources, Python's allocations and their holders."""
-        if not self._scene.is_warm:
-            self._scene.advance(max(2, self._onset), 10.0)
+        if not self._loop.host.is_job:
+            self._loop.advance(max(2, self._onset), 10.0)
         for signal in sorted(self._other_signals, key=lambda signal: signal != self._signal):
             leak = self._other_leak(signal)
             # Mappings with no line of their own come with some larger leak, as compiled code does.
             if leak.sites or signal == self._signal or signal != "mapped":
                 self._other_leaks.append(leak)
         if self._gross:
-            findings = trace_python(self._scene, self._gross, self._rates.get("python_heap", 0))
+            python_rate = self._rates.get("python_heap", 0)
+            findings = trace_python(self._loop, self._result, self._gross, python_rate)
+            self._caps = findings.caps or self._caps
             self._allocations, self._held = findings.allocations, findings.held
             self._tensor_bytes = findings.tensor_bytes
             if not findings.walked_all:
@@ -85,27 +87,33 @@ class Explainer:
                     self._is_open(c) or c.outweighs_its_holder for c in self._causes()
                 ):
                     self._trace_native(python, with_frames=True)
-            except NativeTracingUnavailable as reason:
+            except TracerUnavailable as reason:
                 self._missing.append(f"native allocations were not traced: {reason}")
         self._place_the_rest()
         diagnosis = self.so_far()
         searched = not self._missing and self._unheld != _UNFINISHED
-        # With most of the growth unexplained, a cause found on another day would look new.
-        explained = bool(diagnosis.leaks) and (diagnosis.explained_share or 1) > 0.5
+        # With most of the growth unexplained, a cause that a later run finds would look new.
+        explained = bool(diagnosis.leaks) and explains_most(diagnosis)
         return amend(diagnosis, complete=searched and explained)
 
     def _trace_native(self, python: list[Allocation], *, with_frames: bool) -> None:
-        native = native_growth(self._scene, self._gross, with_frames=with_frames)
+        native = native_growth(self._loop, self._gross, with_frames=with_frames)
         # Python's larger blocks come from malloc, so memray has counted them too.
         self._allocations = [entry for entry in python if entry.small_object] + native
         if self._heap_signal != "device":
             self._tensor_bytes = {}
 
     def _search_libraries(self, iterations: int) -> None:
-        held, self._unheld_grows, complete = search_libraries(self._scene, iterations)
-        known = {found.holder.expression for found in self._held}
-        self._held += self._link_by_rate([h for h in held if h.holder.expression not in known])
-        if not complete:
+        if not self._loop.host.library_walk_seconds:
+            return
+        found = search_libraries(self._loop, iterations)
+        known = {held.holder.expression for held in self._held}
+        more = [
+            Held(growing) for growing in found.holders if growing.holder.expression not in known
+        ]
+        self._held += self._link_by_rate(more)
+        self._unheld_grows = found.types
+        if not found.walked_all:
             self._unheld = _UNFINISHED
         else:
             self._unheld = _NO_PYTHON_HOLDER if gc.isenabled() else _GARBAGE
@@ -120,7 +128,7 @@ class Explainer:
 
     def _place_the_rest(self) -> None:
         """Find a line for growth that no tracer saw, or that came on a thread without Python."""
-        lineless = [e for e in self._allocations if not self._scene.code.charge(e.stack)]
+        lineless = [e for e in self._allocations if not self._loop.code.charge(e.stack)]
         seen = sum(entry.bytes_per_iteration for entry in lineless)
         unseen = self._shortfall() * self._gross if self._shortfall() > _WORTH_A_LINE else 0.0
         # Far more than was measured is memory in transit, as gRPC's, which any line might match.
@@ -144,7 +152,7 @@ class Explainer:
         grows = [Grower("bytes of anonymous mappings", rate)]
         if inventory:
             before = inventory()
-            iterations = self._scene.advance(self._most(signal), 1.0)
+            iterations = self._loop.advance(self._most(signal), 1.0)
             grows = resources.growers(signal, before, iterations)
         found = self._line_that_gains(signal, rate)
         sites = [site_at(found[0], min(in_bytes, found[1]))] if found else []
@@ -160,31 +168,29 @@ class Explainer:
     def _line_that_gains(self, signal: SignalName, rate: float) -> tuple[Line, float] | None:
         if signal not in self._counters:
             return None
-        scene = self._scene
-        most = self._most(signal)
-        return line_that_gains(rate, self._counters[signal], scene.advance, scene.code, most)
+        return line_that_gains(rate, self._counters[signal], self._loop, self._most(signal))
 
     def _most(self, signal: SignalName) -> int:
-        if self._scene.stride:
-            return self._scene.stride
+        if self._loop.stride:
+            return self._loop.stride
         rate = self._rates[signal]
         return most_iterations(rate) if SIGNALS[signal].is_memory else max(1, round(20 / rate))
 
     def _causes(self) -> list[Cause]:
         tensors = [Allocation(rate, 0, (line,)) for line, rate in self._tensor_bytes.items()]
-        scene = self._scene
         return leaks.sort_into_causes(
-            self._allocations + tensors, self._held, scene.code, scene.framework
+            self._allocations + tensors, self._held, self._loop.code, self._loop.catalogue
         )
 
     def _reported(self) -> list[Cause]:
+        capped = {cap.path for cap in self._caps}
         causes = [
             cause
             for cause in self._causes()
             if leaks.worth_reporting(cause, self._gross)
-            and not (cause.held and cause.held.holder.expression in self._capped)
+            and not (cause.held and cause.held.holder.expression in capped)
         ]
-        # What is far larger than the measured growth only lingers, if the rest accounts for that.
+        # A cause far above the measured growth is freed later, if the others account for it.
         likely = [cause for cause in causes if cause.held or cause.rate < _TOO_MUCH * self._gross]
         return likely if sum(cause.rate for cause in likely) >= _ENOUGH * self._gross else causes
 
@@ -198,7 +204,9 @@ class Explainer:
     def so_far(self) -> Diagnosis:
         causes = self._reported()
         traced = sum(cause.rate for cause in causes)
-        on_heap = self._measured if self._signal in HEAP_SIGNALS else self._gross
+        on_heap = self._gross
+        if self._signal in HEAP_SIGNALS:
+            on_heap = max(0.0, on_heap - sum(cap.bytes_per_iteration for cap in self._caps))
         for cause in causes:
             if not cause.held:
                 self._describe_unheld(cause)
@@ -216,7 +224,7 @@ class Explainer:
         holder = next((leak.holder for leak in found if leak.holder), None)
         missing = list(self._missing)
         if not any(leak.sites for leak in found):
-            missing.append("no line of your code could be tied to the growth")
+            missing.append("no line of your code could be linked to the growth")
         return Diagnosis(
             sites=_ranked_sites(found, heap_first=self._signal in HEAP_SIGNALS),
             retained_by=holder.path if holder else [],
@@ -238,6 +246,11 @@ class Explainer:
             cause.advice = advice.FOR_GARBAGE if garbage else advice.FOR_LOST_REFERENCE
         elif self._heap_signal == "device":
             cause.advice = advice.FOR_SIGNAL["device"]
+
+
+def explains_most(diagnosis: Diagnosis) -> bool:
+    """A leak of descriptors or threads has no share, and counts as explained."""
+    return diagnosis.explained_share is None or diagnosis.explained_share > _MOST
 
 
 def _ranked_sites(found: list[Leak], *, heap_first: bool) -> list[Site]:

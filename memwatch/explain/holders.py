@@ -1,16 +1,20 @@
-"""The links under which the heap grew between two walks."""
+"""The references under which the heap grew between two walks."""
 
 import itertools
 import sys
+import types
 import weakref
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
 
 from memwatch.explain import containers
-from memwatch.explain.framework import Framework
-from memwatch.explain.heap_tree import HEADER_BYTES, Census, HeapTree
+from memwatch.explain.heap_tree import Census, HeapTree
+from memwatch.explain.object_rules import HEADER_BYTES
 from memwatch.explain.paths import expression, path_to
+from memwatch.frameworks.protocol import ObjectDescriber
 from memwatch.model import Grower, Holder
 
 _LEAST_BYTES = 64
@@ -18,30 +22,34 @@ _MOST_SIBLINGS = 4  # with more of its items growing than this, the container is
 _DEEPEST = 24
 _MOST_HOLDERS = 12
 _MOST_KINDS = 3
+_LARGEST_SCALAR = 8  # bytes
+
+Contents = Literal["exceptions", "log handlers", "scalar tensors", "other"]
 
 
-@dataclass(frozen=True)
-class Growing:
+class Growing(Struct, frozen=True):
     holder: Holder
-    value: object
     bytes_per_iteration: float
     """By the sizes that its objects state, which leave out most native memory."""
     grows: list[Grower]
     tensor_bytes: float
-    """The data of the tensors that it gains, an iteration."""
+    """The data of the tensors that it gains per iteration."""
     only_weak_references: bool
     rebound_gain: float | None
-    """Where a name was bound to a new object: how much larger that is, an iteration."""
+    """Where a name was bound to a new object: how much larger that is, per iteration."""
+    contents: Contents
 
 
 class HolderSearch:
-    def __init__(self, tree: HeapTree, before: Census, iterations: int, framework: Framework):
-        self._tree, self._before = tree, before
-        self._iterations, self._framework = iterations, framework
+    def __init__(self, tree: HeapTree, before: Census, iterations: int, describer: ObjectDescriber):
+        self._tree = tree
+        self._old_totals = dict(zip(before.ids, before.totals, strict=True))
+        self._old_lengths = dict(zip(before.sized_ids, before.lengths, strict=True))
+        self._iterations, self._describer = iterations, describer
 
     def find(self) -> list[Growing]:
         """Largest first."""
-        roots = [root for root in self._tree.children.get(-1, []) if self._is_old(root)]
+        roots = [root for root in self._tree.holder_roots if self._is_old(root)]
         found = [hit for root in roots for hit in self._descend(root, 0)]
         found.sort(key=lambda hit: -hit[1])
         growing = [self._describe(node, gain) for node, gain in found[:_MOST_HOLDERS]]
@@ -84,10 +92,10 @@ class HolderSearch:
         new_nodes = list(self._new_nodes(node))
         kind = containers.kind_of(value)
         grows = self._kinds(new_nodes) if added or len(new_nodes) > 1 else []
-        if self._framework.is_graph_type(type(value)):
-            kind = self._framework.graph_kind(value)
-            before = self._before.lengths.get(id(value), 0)
-            graphs = self._framework.graph_growth(value, before, self._iterations)
+        if self._describer.is_graph_type(type(value)):
+            kind = self._describer.graph_kind(value)
+            before = self._old_lengths.get(id(value), 0)
+            graphs = self._describer.graph_growth(value, before, self._iterations)
             grows, added = [graphs] if graphs else [], 0
         holder = Holder(
             path=[link.name for link in links],
@@ -96,17 +104,29 @@ class HolderSearch:
             items_per_iteration=added / self._iterations if added > 0 else None,
         )
         gained = [self._tree.objects[new] for new in new_nodes]
-        tensors = filter(None, map(self._framework.describe_tensor, gained))
+        tensors = filter(None, map(self._describer.describe_tensor, gained))
         return Growing(
             holder,
-            value,
             (gain + len(gained) * HEADER_BYTES) / self._iterations,
             grows,
             tensor_bytes=min(gain, sum(size for _, size in tensors)) / self._iterations,
             rebound_gain=None if self._is_old(node) else gain / self._iterations,
             only_weak_references=bool(gained)
             and all(containers.is_a(new, weakref.ref) for new in gained),
+            contents=self._contents(gained),
         )
+
+    def _contents(self, gained: list[object]) -> Contents:
+        """Which kind of object it gains, for the kinds that have advice of their own."""
+        logging = sys.modules.get("logging")
+        for value in gained:
+            if containers.is_a(value, BaseException) or type(value) is types.TracebackType:
+                return "exceptions"
+            if logging and containers.is_a(value, logging.Handler):
+                return "log handlers"
+        tensors = list(filter(None, map(self._describer.describe_tensor, gained)))
+        is_scalar = tensors and all(0 < size <= _LARGEST_SCALAR for _, size in tensors)
+        return "scalar tensors" if is_scalar else "other"
 
     def _new_nodes(self, top: int) -> Iterator[int]:
         pending = [top]
@@ -114,7 +134,7 @@ class HolderSearch:
             node = pending.pop()
             if not self._is_old(node):
                 yield node
-            if not self._framework.is_tensor_type(type(self._tree.objects[node])):
+            if not self._describer.is_tensor_type(type(self._tree.objects[node])):
                 below = self._tree.children.get(node, [])
                 pending += [child for child in below if self._gain(child) > 0]
 
@@ -122,7 +142,7 @@ class HolderSearch:
         counts: Counter[str] = Counter()
         sizes: Counter[str] = Counter()
         for node in nodes:
-            what, size = describe(self._tree.objects[node], self._framework)
+            what, size = describe(self._tree.objects[node], self._describer)
             counts[what] += 1
             sizes[what] += self._tree.sizes[node] if size is None else size
         # Tensors and arrays first, even small ones: they are what the user recognises.
@@ -134,24 +154,24 @@ class HolderSearch:
         ]
 
     def _is_opaque(self, node: int) -> bool:
-        """Whether its insides are an implementation's business."""
+        """Whether its contents are an implementation detail, which a path should not enter."""
         value = self._tree.objects[node]
-        return self._framework.is_graph_type(type(value)) or containers.is_wrapper(value)
+        return self._describer.is_graph_type(type(value)) or containers.is_wrapper(value)
 
     def _is_old(self, node: int) -> bool:
-        return id(self._tree.objects[node]) in self._before.totals
+        return id(self._tree.objects[node]) in self._old_totals
 
     def _gain(self, node: int) -> int:
-        return self._tree.totals[node] - self._before.totals.get(id(self._tree.objects[node]), 0)
+        return self._tree.totals[node] - self._old_totals.get(id(self._tree.objects[node]), 0)
 
     def _added_items(self, node: int) -> int:
         key = id(self._tree.objects[node])
-        return self._tree.lengths.get(key, 0) - self._before.lengths.get(key, 0)
+        return self._tree.lengths.get(key, 0) - self._old_lengths.get(key, 0)
 
 
-def describe(value: object, framework: Framework) -> tuple[str, int | None]:
+def describe(value: object, describer: ObjectDescriber) -> tuple[str, int | None]:
     """What to call an object, and the size of its data if it is a tensor or an array."""
-    if tensor := framework.describe_tensor(value):
+    if tensor := describer.describe_tensor(value):
         return tensor
     numpy = sys.modules.get("numpy")
     if numpy and containers.is_a(value, numpy.ndarray):

@@ -7,11 +7,13 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from memwatch.explain import advice, catalogue
+from memwatch.explain import advice
 from memwatch.explain.allocations import Allocation
-from memwatch.explain.catalogue import Entry
-from memwatch.explain.framework import Framework
+from memwatch.explain.catalogue import Catalogue
+from memwatch.explain.holders import Growing
 from memwatch.explain.user_code import Line, UserCode, site_at
+from memwatch.frameworks import registry
+from memwatch.frameworks.protocol import CatalogueEntry
 from memwatch.model import Grower, Holder, Leak, Site
 
 _LEAST_SHARE = 0.05
@@ -23,21 +25,23 @@ _MOST_FRAMES = 8
 class Held:
     """A growing holder, and where the objects that it gained were made."""
 
-    holder: Holder
-    grows: list[Grower]
-    bytes_per_iteration: float
+    growing: Growing
     lines: set[Line] = field(default_factory=set)
-    entry: Entry | None = None
+    entry: CatalogueEntry | None = None
     """The known leak that made its objects, if one did."""
+
+    @property
+    def holder(self) -> Holder:
+        return self.growing.holder
 
 
 @dataclass
 class Cause:
-    """A leak in the making."""
+    """The allocations that will be reported as one leak."""
 
     allocations: list[tuple[Line | None, Allocation]] = field(default_factory=list)
     held: Held | None = None
-    entry: Entry | None = None
+    entry: CatalogueEntry | None = None
     grows: list[Grower] = field(default_factory=list)
     unheld: str = ""
     advice: str = ""
@@ -50,7 +54,9 @@ class Cause:
     def outweighs_its_holder(self) -> bool:
         """Whether far more grows on a holder's lines than its objects could take."""
         held = self.held
-        return bool(held and not self.entry and self.rate > 3 * held.bytes_per_iteration + 2048)
+        return bool(
+            held and not self.entry and self.rate > 3 * held.growing.bytes_per_iteration + 2048
+        )
 
     @property
     def lines(self) -> Counter[Line]:
@@ -62,7 +68,7 @@ class Cause:
 
 
 def sort_into_causes(
-    allocations: list[Allocation], held: list[Held], code: UserCode, framework: Framework
+    allocations: list[Allocation], held: list[Held], code: UserCode, catalogue: Catalogue
 ) -> list[Cause]:
     """Largest first. Known leaks go together, then what one holder keeps, then each line."""
     causes: dict[object, Cause] = defaultdict(Cause)
@@ -83,7 +89,7 @@ def sort_into_causes(
         elif line in holder_of:
             cause = causes[id(holder_of[line])]
             cause.held = holder_of[line]
-        elif not line or framework.owns_file(allocation.stack[0][0]) or line in graph_lines:
+        elif not line or registry.owns_file(allocation.stack[0][0]) or line in graph_lines:
             in_framework.append((line, allocation))
             continue
         else:
@@ -94,9 +100,9 @@ def sort_into_causes(
 
 
 def _fold(rest: list[tuple[Line | None, Allocation]], causes: dict[object, Cause]) -> None:
-    """A fingerprint catches most stacks of a known leak; the rest on its line are its too.
+    """The catalogue matches most stacks of a known leak. The others on its line are added to it.
 
-    What has no line at all goes with the largest cause, unless it is larger still.
+    Growth with no line at all is added to the largest cause, unless it is larger than that cause.
     """
     by_line: dict[Line | None, Cause] = defaultdict(Cause)
     for line, allocation in rest:
@@ -130,7 +136,7 @@ def link_by_rate(held: Held, causes: list[Cause]) -> Cause | None:
     """For a holder whose objects say nothing of their origin: the unheld cause nearest in size."""
 
     def misfit(cause: Cause) -> float:
-        return abs(math.log(cause.rate / held.bytes_per_iteration))
+        return abs(math.log(cause.rate / held.growing.bytes_per_iteration))
 
     free = [cause for cause in causes if not cause.held and cause.rate > 0]
     return min((cause for cause in free if misfit(cause) < math.log(5)), key=misfit, default=None)
@@ -144,8 +150,8 @@ def finished(cause: Cause, measured: float, total: float) -> Leak:
         if rate >= _LEAST_SITE_SHARE * cause.rate
     ]
     holder = cause.held.holder if cause.held else None
-    grows = (cause.held.grows if cause.held else []) or cause.grows or _blocks(cause)
-    fallback = advice.for_holder(holder, grows) if holder else advice.FOR_NATIVE
+    grows = (cause.held.growing.grows if cause.held else []) or cause.grows or _blocks(cause)
+    fallback = advice.for_holder(cause.held.growing) if cause.held else advice.FOR_NATIVE
     return Leak(
         fingerprint=fingerprint(cause.entry.name if cause.entry else None, holder, sites),
         bytes_per_iteration=cause.rate,

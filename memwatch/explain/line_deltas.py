@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from memwatch.explain.allocations import Advance
+from memwatch.explain.loop import ExplainedLoop
 from memwatch.explain.user_code import Line, UserCode
 
 _SECONDS = 1.0
@@ -38,20 +38,21 @@ class _LineTracer:
 
 
 def line_that_gains(
-    rate: float, read: Callable[[], float], advance: Advance, code: UserCode, most: int
+    rate: float, read: Callable[[], float], loop: ExplainedLoop, most: int
 ) -> tuple[Line, float] | None:
-    """The line whose net gain an iteration is nearest `rate`, within three times, and its gain."""
-    tracer = _LineTracer(read, code)
-    previous = sys.gettrace()
-    sys.settrace(tracer.on_call)
-    try:
-        advance(1, 0)  # Python builds its line tables on the first traced call
-        tracer.deltas.clear()
-        done = advance(most, _SECONDS)
-        if done * rate < 3:  # a rare event, such as a descriptor on every fiftieth call
-            done += advance(math.ceil(3 / rate), _LONGEST_SECONDS)
-    finally:
-        sys.settrace(previous)
+    """The line whose gain per iteration is nearest `rate`, within a factor of 3, and that gain."""
+    tracer = _LineTracer(read, loop.code)
+    advance, previous = loop.advance, sys.gettrace()
+    with loop.host.tracing("your lines"):
+        sys.settrace(tracer.on_call)
+        try:
+            advance(1, 0)  # Python builds its line tables on the first traced call
+            tracer.deltas.clear()
+            done = advance(most, _SECONDS)
+            if done * rate < 3:  # a rare event, such as a descriptor on every fiftieth call
+                done += advance(math.ceil(3 / rate), _LONGEST_SECONDS)
+        finally:
+            sys.settrace(previous)
     misfit = {
         line: abs(math.log(gain / done / rate)) for line, gain in tracer.deltas.items() if gain > 0
     }

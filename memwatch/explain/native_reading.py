@@ -2,12 +2,12 @@
 
 import itertools
 import os
-import pickle
 import re
 import sys
 from collections import Counter
 from pathlib import Path
 
+from memwatch.channel import encode_line
 from memwatch.explain.allocations import with_overhead
 from memwatch.explain.user_code import Line
 
@@ -18,15 +18,18 @@ _NOT_WORTH_NAMING = re.compile(
     r"|TFE_|tsl::port::|tensorflow::(CustomDeviceOp|Eager\w*(::\w*)?Execute|DoEager|ExecuteNode)"
 )
 
-_Key = tuple[tuple[Line, ...], tuple[str, ...], tuple[str, ...]]
-Totals = tuple[Counter[_Key], Counter[_Key]]
+Key = tuple[tuple[Line, ...], tuple[str, ...], tuple[str, ...]]
+Totals = tuple[Counter[Key], Counter[Key]]
+"""The bytes and the blocks at each call stack."""
+Rows = list[tuple[Key, int, int]]
+"""The same, as it is sent from the process that names the C++ frames."""
 
 
 def left_behind(file: Path, *, with_frames: bool) -> Totals:
     import memray
 
-    sizes: Counter[_Key] = Counter()
-    blocks: Counter[_Key] = Counter()
+    sizes: Counter[Key] = Counter()
+    blocks: Counter[Key] = Counter()
     with memray.FileReader(file) as reader:
         for record in reader.get_leaked_allocation_records(merge_threads=True):
             # pymalloc's arenas would be blamed on whoever happened to open one.
@@ -64,4 +67,6 @@ def _bare(signature: str) -> str:
 
 
 if __name__ == "__main__":
-    pickle.dump([left_behind(Path(f), with_frames=True) for f in sys.argv[1:]], sys.stdout.buffer)
+    for name in sys.argv[1:]:
+        sizes, blocks = left_behind(Path(name), with_frames=True)
+        sys.stdout.buffer.write(encode_line([(key, sizes[key], blocks[key]) for key in sizes]))

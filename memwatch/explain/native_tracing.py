@@ -1,29 +1,30 @@
 """Native allocations, from memray."""
 
 import contextlib
-import pickle
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from memwatch.channel import decode_line
 from memwatch.explain import native_reading
-from memwatch.explain.allocations import Allocation, most_iterations
-from memwatch.explain.native_reading import Totals
-from memwatch.explain.scene import Scene
-from memwatch.probes.python_heap import settle
+from memwatch.explain.allocations import Allocation, TracerUnavailable, most_iterations
+from memwatch.explain.loop import ExplainedLoop
+from memwatch.explain.native_reading import Rows, Totals
+
+NATIVE = "native allocations"
+NAMING_SECONDS = 90.0
 
 _FEWEST_ITERATIONS = 8
 _ROUND_SECONDS = 0.4
+_WORTH_NAMING = 0.1
+"""The share of the growth that memray must have seen before the C++ frames are named."""
 
 
-class NativeTracingUnavailable(Exception):
-    """The message says why."""
-
-
-def native_growth(scene: Scene, rate: float, *, with_frames: bool) -> list[Allocation]:
+def native_growth(loop: ExplainedLoop, rate: float, *, with_frames: bool) -> list[Allocation]:
     """What a round of 2n iterations leaves behind, beyond what a round of n does.
 
     Caches, buffers and the last iteration's temporaries are the same in both, and cancel.
@@ -32,9 +33,10 @@ def native_growth(scene: Scene, rate: float, *, with_frames: bool) -> list[Alloc
     try:
         import memray
     except ImportError:
-        raise NativeTracingUnavailable("memray is not installed") from None
+        raise TracerUnavailable("memray is not installed") from None
+    with_frames = with_frames and loop.host.can_start_processes
     with contextlib.ExitStack() as cleanup:
-        # Not a TemporaryDirectory, which an exiting job would remove from under the tracer.
+        # Not a TemporaryDirectory, which an exiting job would remove while the tracer writes.
         folder = tempfile.mkdtemp(prefix="memwatch-")
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         short, long, unused = (Path(folder, name) for name in ("short", "long", "unused"))
@@ -47,29 +49,33 @@ def native_growth(scene: Scene, rate: float, *, with_frames: bool) -> list[Alloc
                     file_format=memray.FileFormat.AGGREGATED_ALLOCATIONS,
                 ).__enter__()
             except (RuntimeError, OSError) as error:
-                raise NativeTracingUnavailable(f"memray could not start: {error}") from None
+                raise TracerUnavailable(f"memray could not start: {error}") from None
             try:
                 done = run()
-                settle()
+                loop.host.settle()
             finally:
                 tracker.__exit__(None, None, None)
             return done
 
-        # Under a profile hook, Python builds a line table for each function that runs.
-        capture(unused, lambda: scene.advance(1 if scene.stride else 2, _ROUND_SECONDS))
         most = most_iterations(3 * rate)
-        n = capture(short, lambda: scene.round(most, _ROUND_SECONDS, min(most, _FEWEST_ITERATIONS)))
-        capture(long, lambda: scene.advance(2 * n, float("inf")))
+        fewest = min(most, _FEWEST_ITERATIONS)
+        with loop.host.tracing(NATIVE):
+            # Under a profile hook, Python builds a line table for each function that runs.
+            capture(unused, lambda: loop.advance(1 if loop.stride else 2, _ROUND_SECONDS))
+            n = capture(short, lambda: loop.round(most, _ROUND_SECONDS, fewest))
+            capture(long, lambda: loop.advance(2 * n, float("inf")))
 
-        with scene.meanwhile():
+        def compare() -> list[Allocation]:
             before, after = (
                 native_reading.left_behind(f, with_frames=False) for f in (short, long)
             )
             found = _difference(before, after, n, rate)
-            if with_frames and sum(entry.bytes_per_iteration for entry in found) > rate / 10:
-                before, after = _named([short, long])
+            if with_frames and sum(a.bytes_per_iteration for a in found) > _WORTH_NAMING * rate:
+                before, after = _with_frame_names([short, long])
                 found = _difference(before, after, n, rate)
-    return found
+            return found
+
+        return loop.host.read(compare, list[Allocation]).result()
 
 
 def _difference(short: Totals, long: Totals, n: int, rate: float) -> list[Allocation]:
@@ -89,10 +95,19 @@ def _difference(short: Totals, long: Totals, n: int, rate: float) -> list[Alloca
     return repeated if explained else repeated + resized
 
 
-def _named(files: list[Path]) -> list[Totals]:
-    """In a process of its own: TensorFlow's symbols take hundreds of megabytes, for good."""
+def _with_frame_names(files: list[Path]) -> list[Totals]:
+    """In a process of its own, because TensorFlow's symbols take hundreds of megabytes for good."""
     command = [sys.executable, "-P", "-m", native_reading.__name__, *map(str, files)]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=NAMING_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise TracerUnavailable(f"naming the C++ frames took over {NAMING_SECONDS:g} s") from None
     if done.returncode:
-        raise NativeTracingUnavailable(f"naming the C++ frames ended with {done.returncode}")
-    return list(pickle.loads(done.stdout))
+        raise TracerUnavailable(f"naming the C++ frames ended with {done.returncode}")
+    captures: list[Rows] = [decode_line(line, Rows) for line in done.stdout.splitlines()]
+    return [
+        (Counter({key: size for key, size, _ in rows}), Counter({key: n for key, _, n in rows}))
+        for rows in captures
+    ]

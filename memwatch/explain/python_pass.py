@@ -1,178 +1,192 @@
-"""The first look at a leak: Python's allocations, and the user's objects that keep them."""
+"""The first stage of an explanation: Python's allocations, and the objects that keep them."""
 
 import contextlib
-import gc
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from memwatch.explain import catalogue, containers, python_tracing
-from memwatch.explain.allocations import Allocation, LoopEnded, most_iterations
-from memwatch.explain.holders import Growing, HolderSearch, describe
+from memwatch.explain import python_tracing, tracemalloc_sharing
+from memwatch.explain.allocations import Allocation, RoundsEnded, most_iterations
+from memwatch.explain.heap_search import HeapGrowth, search_own_objects
+from memwatch.explain.holders import Growing
 from memwatch.explain.leaks import Held
+from memwatch.explain.loop import ExplainedLoop, Reading
 from memwatch.explain.paths import follow
-from memwatch.explain.scene import Scene
 from memwatch.explain.user_code import Line
-from memwatch.model import Grower
-from memwatch.probes.python_heap import settle
+from memwatch.model import Cap, Result
 
-_ROUND_SECONDS = 0.5
-_HOLDER_ITERATIONS = 3_000
-_FIRST_ROUND_ITERATIONS = 600
-_PATIENT_SECONDS = 3.0
-_LONGEST_SECONDS = 12.0
+_FIRST_ROUND_ITERATIONS, _FIRST_ROUND_SECONDS = 600, 0.5
 _FEWEST_ITERATIONS = 6
-_LEAST_REBOUND_SHARE = 0.02
-_STRIDES, _COSTLY_SECONDS = 3, 5.0
-_UNDERSHOOT, _OVERSHOOT = 0.25, 1.4
+_SECONDS_IF_TOO_LITTLE, _SECONDS_IF_TOO_MUCH = 3.0, 12.0
+_TOO_LITTLE, _TOO_MUCH = 0.25, 1.4
+"""The traced growth as a share of the measured growth."""
+_ITERATIONS_TO_FILL_A_CACHE = 3_000
+_STRIDES, _EXPENSIVE_SECONDS = 3, 5.0
 
 
 @dataclass(frozen=True)
 class PythonFindings:
-    allocations: list[Allocation]
-    held: list[Held]
-    tensor_bytes: dict[Line, float]
-    """The data of the tensors that holders gained, an iteration, by the line that made them."""
     walked_all: bool
     iterations: int
+    caps: list[Cap]
+    allocations: list[Allocation] = field(default_factory=list)
+    held: list[Held] = field(default_factory=list)
+    tensor_bytes: dict[Line, float] = field(default_factory=dict)
+    """The data of the tensors that holders gained per iteration, by the line that made them."""
 
 
-def trace_python(scene: Scene, rate: float, python_rate: float) -> PythonFindings:
+class _Origins(NamedTuple):
+    """Where a sample of one holder's newest objects was made."""
+
+    lines: list[Line]
+    tensor_bytes: list[tuple[Line, int]]
+    known_leak: str | None
+
+
+def trace_python(
+    loop: ExplainedLoop, leak: Result, rate: float, python_rate: float
+) -> PythonFindings:
     """`python_rate` is the part of `rate` that was measured in small Python objects."""
     most = most_iterations(2 * rate)
-    # Holders first: under tracemalloc, a walk takes fifty times as long.
-    before = scene.walk().census()
-    with python_tracing.building_line_tables():
-        iterations = scene.round(min(most, _HOLDER_ITERATIONS), _ROUND_SECONDS, _FEWEST_ITERATIONS)
-    tree = scene.walk()
-    walked_all = tree.complete
-    candidates = [
-        growing
-        for growing in HolderSearch(tree, before, iterations, scene.framework).find()
-        # A model that is built anew each time, and a few bytes larger by chance, holds no leak.
-        if growing.rebound_gain is None or growing.rebound_gain > _LEAST_REBOUND_SHARE * rate
-    ]
-    del tree, before
-    if scene.stride and not (candidates or python_rate):  # spare the job the slowest part
-        return PythonFindings([], [], {}, walked_all, iterations)
-    roots = scene.roots()
+    # The holders come first, because a walk takes fifty times as long under tracemalloc.
+    search, iterations = search_own_objects(loop, leak, rate, most)
+    if search.arrives_soon():
+        growth = search.result()
+        loop.host.found_caps(growth.caps)
+        if loop.stride and not (growth.holders or python_rate):  # skip the slowest part
+            return PythonFindings(growth.walked_all, iterations, growth.caps)
 
+    allocations: list[Allocation] | None = None
+    origins: Reading[list[_Origins]] | None = None
+    with (
+        contextlib.suppress(RoundsEnded),
+        loop.host.tracing("Python's allocations"),
+        tracemalloc_sharing.tracing(),
+    ):
+        with python_tracing.building_line_tables():
+            done = loop.round(min(most, _FIRST_ROUND_ITERATIONS), _FIRST_ROUND_SECONDS, 0)
+        if not loop.stride:
+            in_tensors = sum(growing.tensor_bytes for growing in search.result().holders)
+            allocations = _trace_in_rounds(loop, rate, in_tensors, most, done)
+        origins = loop.host.read(lambda: _find_origins(loop, search.result()), list[_Origins])
+        if loop.stride:
+            allocations = _trace_strides(loop, python_rate, done)
+
+    growth = search.result()
+    loop.host.found_caps(growth.caps)
+    found = origins.result() if origins else [_Origins([], [], None)] * len(growth.holders)
+    return _combined(loop, growth, iterations, allocations, found)
+
+
+def _combined(
+    loop: ExplainedLoop,
+    growth: HeapGrowth,
+    iterations: int,
+    allocations: list[Allocation] | None,
+    origins: list[_Origins],
+) -> PythonFindings:
+    """`allocations` is None if the loop ended before it had been traced for two rounds."""
+    if allocations is None:
+        allocations = _from_holder(growth.holders[0], origins[0]) if growth.holders else []
+    steady_lines = {loop.code.charge(allocation.stack) for allocation in allocations}
     held = []
     tensor_bytes: dict[Line, float] = defaultdict(float)
-    with python_tracing.tracing():
-        if scene.stride:
-            allocations = _trace_strides(scene, candidates, python_rate)
-        else:
-            in_tensors = sum(candidate.tensor_bytes for candidate in candidates)
-            allocations = _trace_in_rounds(scene, rate, in_tensors, most)
-        steady_lines = {scene.code.charge(allocation.stack) for allocation in allocations}
-        for growing in candidates:
-            # By its path, since the name may be bound to another object by now.
-            value = follow(roots, growing.holder.expression)
-            found, tensors = _traced_back(growing, growing.value if value is None else value, scene)
-            # Objects from lines that no longer grow are a buffer, or a cache that has filled.
-            if found.lines & steady_lines or not found.lines:
-                found.lines &= steady_lines
-                held.append(found)
-                for line in found.lines & tensors.keys():
-                    tensor_bytes[line] += growing.tensor_bytes * tensors[line] / tensors.total()
-    return PythonFindings(allocations, held, dict(tensor_bytes), walked_all, iterations)
+    for growing, origin in zip(growth.holders, origins, strict=True):
+        lines = {line for line in origin.lines if line in steady_lines}
+        # Objects from lines that no longer grow are a buffer, or a cache that has filled.
+        if lines or not origin.lines:
+            entry = loop.catalogue.held_by(growing.holder.kind)
+            held.append(Held(growing, lines, entry or loop.catalogue.named(origin.known_leak)))
+            total = sum(size for _, size in origin.tensor_bytes)
+            for line, size in origin.tensor_bytes:
+                if line in lines:
+                    tensor_bytes[line] += growing.tensor_bytes * size / total
+    return PythonFindings(
+        growth.walked_all, iterations, growth.caps, allocations, held, dict(tensor_bytes)
+    )
 
 
-def _trace_strides(scene: Scene, candidates: list[Growing], python_rate: float) -> list[Allocation]:
+def _from_holder(growing: Growing, origin: _Origins) -> list[Allocation]:
+    rate = growing.bytes_per_iteration
+    shared_out = [Allocation(rate / len(origin.lines), 0, (line,)) for line in origin.lines]
+    return shared_out or [Allocation(rate, 0, ())]
+
+
+def _trace_strides(loop: ExplainedLoop, python_rate: float, done: int) -> list[Allocation] | None:
     """A few strides of a warm loop. In a job, they may end at any moment."""
-    snapshots, started = [], time.monotonic()
-    with contextlib.suppress(LoopEnded):
-        # Not before the first stride: what is replaced each iteration would seem to have grown.
-        done = 0
-        for _ in range(_STRIDES):
-            done += scene.advance(scene.stride, float("inf"))
-            snapshots.append(python_tracing.snapshot(done))
-            if len(snapshots) > 1 and time.monotonic() - started > _COSTLY_SECONDS:
+    # There is none before the first stride: what each iteration replaces would seem to have grown.
+    snapshots, started = [_snapshot(loop, done)], time.monotonic()
+    with contextlib.suppress(RoundsEnded):
+        while len(snapshots) < _STRIDES:
+            done += loop.advance(loop.stride, float("inf"))
+            snapshots.append(_snapshot(loop, done))
+            if time.monotonic() - started > _EXPENSIVE_SECONDS:
                 found = python_tracing.steady_growth(snapshots)
-                # More than was measured is what lingers for an iteration, as an old model does.
+                # Far more than was measured is memory that stays for one more iteration, as an
+                # old model does. Another stride tells it from the leak.
                 if sum(a.bytes_per_iteration for a in found if a.small_object) < 3 * python_rate:
                     return found
-    if len(snapshots) > 1 or not candidates:
-        return python_tracing.steady_growth(snapshots) if snapshots else []
-    largest = candidates[0]
-    lines, rate = _traced_back(largest, largest.value, scene)[0].lines, largest.bytes_per_iteration
-    return [Allocation(rate / len(lines), 0, (line,)) for line in lines] or [
-        Allocation(rate, 0, ())
-    ]
+    return python_tracing.steady_growth(snapshots) if len(snapshots) > 1 else None
 
 
-def _trace_in_rounds(scene: Scene, rate: float, in_tensors: float, most: int) -> list[Allocation]:
-    """Doubling rounds, until the traced growth is about the measured one.
+def _trace_in_rounds(
+    loop: ExplainedLoop, rate: float, in_tensors: float, most: int, done: int
+) -> list[Allocation]:
+    """Rounds that double in length, until the traced growth is about the measured growth.
 
-    More means that some cache is still filling, and would be taken for the leak. Less may mean
-    that the leak comes only on rare calls, but is more often native, so it gets little time.
+    Too much means that a cache is still filling, and would be taken for the leak. Too little may
+    mean that the leak comes only on rare calls. More often it is native, so it gets less time.
     """
     started = time.monotonic()
-    done = scene.advance(min(most, _FIRST_ROUND_ITERATIONS), _ROUND_SECONDS)
     while True:
         began = time.monotonic()
         third = max(_FEWEST_ITERATIONS, min(done, most)) // 3
-        snapshots = [python_tracing.snapshot(0)]
+        snapshots = [_snapshot(loop, 0)]
         for part in (1, 2, 3):
-            scene.advance(third, float("inf"))
-            snapshots.append(python_tracing.snapshot(part * third))
+            loop.advance(third, float("inf"))
+            snapshots.append(_snapshot(loop, part * third))
         done += 3 * third
         allocations = python_tracing.steady_growth(snapshots)
         traced = sum(allocation.bytes_per_iteration for allocation in allocations)
-        # Tensors beyond the measured rate are a cache's, whose Python halves are still traced.
-        too_much = traced > _OVERSHOOT * rate or (
-            in_tensors > _OVERSHOOT * rate and done < _HOLDER_ITERATIONS
+        # Tensors beyond the measured rate are in a cache, and their Python objects are traced too.
+        too_much = traced > _TOO_MUCH * rate or (
+            in_tensors > _TOO_MUCH * rate and done < _ITERATIONS_TO_FILL_A_CACHE
         )
-        if done > 4 * most or not (too_much or traced + in_tensors < _UNDERSHOOT * rate):
+        if done > 4 * most or not (too_much or traced + in_tensors < _TOO_LITTLE * rate):
             return allocations
         now = time.monotonic()
         after_another = now - started + 2 * (now - began)
-        if after_another > (_LONGEST_SECONDS if too_much else _PATIENT_SECONDS):
+        if after_another > (_SECONDS_IF_TOO_MUCH if too_much else _SECONDS_IF_TOO_LITTLE):
             return allocations
 
 
-def _traced_back(growing: Growing, value: object, scene: Scene) -> tuple[Held, Counter[Line]]:
-    """Where a sample of a holder's newest objects was made, and their tensor data by line."""
-    held = Held(growing.holder, growing.grows, growing.bytes_per_iteration)
+def _snapshot(loop: ExplainedLoop, iteration: int) -> python_tracing.Snapshot:
+    loop.host.settle()
+    return python_tracing.snapshot(iteration)
+
+
+def _find_origins(loop: ExplainedLoop, growth: HeapGrowth) -> list[_Origins]:
+    roots = loop.roots()
+    return [
+        _Origins([], [], None)
+        if loop.catalogue.held_by(growing.holder.kind)
+        # By its path, because the name may be bound to another object by now.
+        else _origins_below(follow(roots, growing.holder.expression), loop)
+        for growing in growth.holders
+    ]
+
+
+def _origins_below(holder: object, loop: ExplainedLoop) -> _Origins:
+    lines: dict[Line, None] = {}
     entries: Counter[str | None] = Counter()
     tensors: Counter[Line] = Counter()
-    held.entry = next((e for e in catalogue.entries() if e.holder == growing.holder.kind), None)
-    if held.entry:
-        return held, tensors
-    for item, stack in python_tracing.origins_below(value):
-        if line := scene.code.charge(stack):
-            held.lines.add(line)
-            entry = catalogue.match(Allocation(0, 0, stack))
+    for item, stack in python_tracing.origins_below(holder):
+        if line := loop.code.charge(stack):
+            lines[line] = None
+            entry = loop.catalogue.match(Allocation(0, 0, stack))
             entries[entry.name if entry else None] += 1
-            if (tensor := scene.framework.describe_tensor(item)) and tensor[1]:
+            if (tensor := loop.objects.describe_tensor(item)) and tensor[1]:
                 tensors[line] += tensor[1]
     commonest = max(entries, key=entries.__getitem__, default=None)
-    held.entry = next((entry for entry in catalogue.entries() if entry.name == commonest), None)
-    return held, tensors
-
-
-def search_libraries(scene: Scene, iterations: int) -> tuple[list[Held], list[Grower], bool]:
-    """Growing holders anywhere on the heap, the types that grew, and whether all was searched."""
-    first = scene.walk(libraries=True)
-    before, complete = first.census(), first.complete
-    del first
-    types_before = _tracked_types(scene)
-    scene.advance(iterations, float("inf"))
-    gained = (_tracked_types(scene) - types_before).most_common(3)
-    grown = [Grower(what, count / iterations) for what, count in gained if count >= iterations / 2]
-    tree = scene.walk(libraries=True)
-    candidates = HolderSearch(tree, before, iterations, scene.framework).find()
-    lengths = [containers.length(growing.value) for growing in candidates]
-    scene.advance(iterations, float("inf"))
-    held = [
-        Held(growing.holder, growing.grows, growing.bytes_per_iteration)
-        for growing, length in zip(candidates, lengths, strict=True)
-        if length is None or (containers.length(growing.value) or 0) > length
-    ]
-    return held, grown, complete and tree.complete
-
-
-def _tracked_types(scene: Scene) -> Counter[str]:
-    settle()
-    return Counter(describe(value, scene.framework)[0] for value in gc.get_objects())
+    return _Origins(list(lines), list(tensors.items()), commonest)

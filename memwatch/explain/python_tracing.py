@@ -4,67 +4,30 @@ import contextlib
 import ctypes
 import gc
 import itertools
-import os
 import sys
-import tracemalloc
 import types
 from collections import Counter, deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from memwatch.explain import tracemalloc_sharing
 from memwatch.explain.allocations import Allocation, with_overhead
 from memwatch.explain.containers import is_a
 from memwatch.explain.user_code import Line, is_ours
-from memwatch.probes.python_heap import settle
 
-# The user's line is often 50 frames above the allocation. Unused depth costs nothing.
-_DEPTH = 256
 _LARGEST_SMALL_OBJECT = 512
 _SAMPLED_OBJECTS, _SAMPLED_ENDS = 600, 20
 _OLD_LEVELS = 3  # a queue, its attributes, its deque
 _MANAGED_DICT = 1 << 4  # Py_TPFLAGS_MANAGED_DICT
 _INSTANCE_HEADER = 4 * ctypes.sizeof(ctypes.c_void_p)  # two for the collector, two for its dict
 
-_RAW_DOMAIN = 0
-
 _Key = tuple[tuple[Line, ...], bool]
-
-_started_by_us = False
 
 
 class Snapshot(NamedTuple):
     iteration: int
     sizes: Counter[_Key]
     blocks: Counter[_Key]
-
-
-@contextlib.contextmanager
-def tracing() -> Iterator[None]:
-    if tracemalloc.is_tracing():
-        yield  # the user's own, at the depth that they chose
-        return
-    global _started_by_us
-    raw_allocator = (ctypes.c_void_p * 5)()  # PyMemAllocatorEx
-    ctypes.pythonapi.PyMem_GetAllocator(_RAW_DOMAIN, raw_allocator)
-    tracemalloc.start(_DEPTH)
-    # Threads enter that hook without the GIL, and crash if tracing stops while they wait for it.
-    ctypes.pythonapi.PyMem_SetAllocator(_RAW_DOMAIN, raw_allocator)
-    _started_by_us = True
-    try:
-        yield
-    finally:
-        _stop()
-
-
-def _stop() -> None:
-    global _started_by_us
-    if _started_by_us:
-        _started_by_us = False
-        tracemalloc.stop()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_stop)  # or a job's new workers would be traced for ever
 
 
 @contextlib.contextmanager
@@ -85,9 +48,7 @@ def building_line_tables() -> Iterator[None]:
 
 
 def snapshot(iteration: int) -> Snapshot:
-    settle()
-    # The raw tuples: wrapping each in a Trace object, while tracing, takes ten times as long.
-    traces: list[Any] = tracemalloc.take_snapshot().traces._traces  # type: ignore[attr-defined]
+    traces = tracemalloc_sharing.raw_traces()
     stacks = {id(trace[2]): trace[2] for trace in traces}
     taken = Snapshot(iteration, Counter(), Counter())
     for (domain, size, stack_id), count in Counter((t[0], t[1], id(t[2])) for t in traces).items():
@@ -152,8 +113,8 @@ def _is_shared(value: object) -> bool:
 
 def _origin(value: object) -> tuple[Line, ...]:
     """The stack that allocated an object, innermost first; empty if it predates tracing."""
-    if traceback := tracemalloc.get_object_traceback(value):
-        return tuple((frame.filename, frame.lineno) for frame in reversed(traceback))
+    if stack := tracemalloc_sharing.raw_traceback(value):
+        return stack
     # Python 3.11 looks at the wrong address for instances of classes, tensors among them.
     look_up = getattr(ctypes.pythonapi, "_PyTraceMalloc_GetTraceback", None)
     if sys.version_info[:2] != (3, 11) or look_up is None or not _has_managed_dict(value):

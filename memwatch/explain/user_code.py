@@ -1,4 +1,4 @@
-"""Which code is the user's, and so worth pointing at."""
+"""Which code is the user's. Only those lines are named in an explanation."""
 
 import ast
 import functools
@@ -11,7 +11,8 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from types import FrameType, ModuleType
 
-from memwatch.explain.framework import Framework
+from memwatch.frameworks import registry
+from memwatch.frameworks.objects import FrameworkObjects
 from memwatch.model import Site
 
 Line = tuple[str, int]
@@ -19,7 +20,14 @@ Line = tuple[str, int]
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _SCENARIOS = f"{_PACKAGE}scenarios{os.sep}"
 # These stand between the user's call and what it calls.
-_WRAPPERS = (f"{_PACKAGE}adapter{os.sep}hooks.py", f"{_PACKAGE}timeline{os.sep}spans.py")
+_WRAPPERS = tuple(
+    _PACKAGE + path.replace("/", os.sep)
+    for path in (
+        "frameworks/hooks.py",
+        "frameworks/keras_support/hooks.py",
+        "agent/timeline/spans.py",
+    )
+)
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
 
@@ -30,8 +38,7 @@ def is_ours(file: str) -> bool:
 class UserCode:
     """Whatever is not installed, plus the package that the step comes from even if it is."""
 
-    def __init__(self, step: object, framework: Framework) -> None:
-        self._framework = framework
+    def __init__(self, step: object) -> None:
         paths = sysconfig.get_paths()
         libraries = {
             paths["stdlib"],
@@ -41,12 +48,13 @@ class UserCode:
         }
         self._libraries = tuple(folder + os.sep for folder in libraries)
         self._own = (_SCENARIOS, *self._installed_home(step))
-        self._verdicts: dict[str, bool] = {}
+        self._owned: dict[str, bool] = {}
+        self._tracing: dict[str, bool] = {}
 
     def owns(self, file: str) -> bool:
-        if file not in self._verdicts:
-            self._verdicts[file] = self._owns(file)
-        return self._verdicts[file]
+        if file not in self._owned:
+            self._owned[file] = self._owns(file)
+        return self._owned[file]
 
     def modules(self) -> dict[str, ModuleType]:
         return {
@@ -71,16 +79,21 @@ class UserCode:
         for line in stack:
             if is_ours(line[0]) and line[0] not in _WRAPPERS:
                 break
-            tracing = tracing or self._framework.is_tracing_file(line[0])
+            tracing = tracing or self._is_tracing_file(line[0])
             # A traced body runs only because of the call outside it, which is what to fix.
             if (nearest is None or tracing) and self.owns(line[0]):
                 nearest, tracing = line, False
         return nearest
 
+    def _is_tracing_file(self, file: str) -> bool:
+        if file not in self._tracing:
+            self._tracing[file] = FrameworkObjects().is_tracing_file(file)
+        return self._tracing[file]
+
     def _owns(self, file: str) -> bool:
         if file.startswith(self._own):
             return True
-        if not file or is_ours(file) or self._framework.owns_file(file):
+        if not file or is_ours(file) or registry.owns_file(file):
             return False
         if file.startswith("<"):
             return file in linecache.cache or file == "<stdin>"
@@ -95,7 +108,7 @@ class UserCode:
             file = _file_of(sys.modules[package])
         else:  # one that is about to be run with -m
             file = getattr(importlib.machinery.PathFinder.find_spec(package), "origin", None)
-        if not file or is_ours(file) or self._framework.owns_file(file):
+        if not file or is_ours(file) or registry.owns_file(file):
             return []
         return [file.removesuffix("__init__.py")]
 

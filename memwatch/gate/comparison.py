@@ -166,7 +166,7 @@ def _no_longer_leaking(result: Result, old: BaselineEntry) -> Change:
 
 def _in_unit(signal: SignalName, rate: float) -> str:
     unit = SIGNALS[signal]
-    return f"{format_size(rate) if unit.is_memory else counted(rate, unit.unit)} an iteration"
+    return f"{format_size(rate) if unit.is_memory else counted(rate, unit.unit)} per iteration"
 
 
 def _differences(old: Environment, new: Environment) -> list[str]:

@@ -4,22 +4,24 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from memwatch.errors import MemwatchError
 from memwatch.model import Environment, Run
 from memwatch.model.storage import load_run
 
+_MAY_DIFFER = ("python", "platform", "memwatch")
+
 
 def parse_shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise MemwatchError(f"{text!r} is no shard; write I/N with I from 1 to N, such as 2/4")
+        raise MemwatchError(f"{text!r} is not a shard; write I/N with I from 1 to N, such as 2/4")
     return int(match[1]), int(match[2])
 
 
 def names_in_shard(names: Sequence[str], shard: tuple[int, int]) -> set[str]:
-    """Dealt out in name order, so that every machine agrees whatever order its shell gave."""
+    """Names are shared out in sorted order, so that every machine agrees on its part."""
     index, count = shard
     return set(sorted(names)[index - 1 :: count])
 
@@ -60,14 +62,22 @@ def _check_shards(runs: dict[Path, Run]) -> None:
             raise MemwatchError(f"no file has `shard` {absent}/{count}; give every shard's result")
 
 
+def merged_environment(environments: Sequence[Environment]) -> Environment:
+    """The first one, with the versions of the frameworks that only the others loaded."""
+    known = [{k: v for k, v in asdict(e).items() if v is not None} for e in reversed(environments)]
+    return Environment(**{key: value for values in known for key, value in values.items()})
+
+
 def _one_environment(runs: dict[Path, Run]) -> Environment:
+    """A framework that a shard did not load matches any version."""
     measured = {path: run.environment for path, run in runs.items() if run.environment.allocator}
-    (first_path, first), *others = (measured or {p: r.environment for p, r in runs.items()}).items()
-    for path, environment in others:
-        for key in ("tensorflow", "keras", "allocator"):
-            if getattr(environment, key) != getattr(first, key):
-                raise MemwatchError(
-                    f"{path} and {first_path} differ in `environment.{key}`; "
-                    "merge only what ran on the same versions, or use `memwatch compare`"
-                )
-    return first
+    environments = measured or {path: run.environment for path, run in runs.items()}
+    for key in [key for key in Environment.__struct_fields__ if key not in _MAY_DIFFER]:
+        files = {getattr(e, key): path for path, e in environments.items() if getattr(e, key)}
+        if len(files) > 1:
+            first, second, *_ = files.values()
+            raise MemwatchError(
+                f"{second} and {first} differ in `environment.{key}`; "
+                "merge only what ran on the same versions, or use `memwatch compare`"
+            )
+    return merged_environment(list(environments.values()))

@@ -1,1 +1,1 @@
-"""From samples to a verdict. Everything here is a pure function of its arguments."""
+"""From a journal to a verdict. Everything here is a pure function of its arguments."""

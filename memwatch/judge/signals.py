@@ -1,35 +1,20 @@
-"""The trend of each signal in a run's samples."""
+"""The trend of each signal in a loop's samples."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from memwatch.judge.rate import Series
+from memwatch.judge import thresholds
+from memwatch.judge.rate import Values
 from memwatch.judge.trend import Trend, find_trend
 from memwatch.model import FEWEST_EPOCHS, SIGNALS, Instrument, Sample, SignalName
 
 Trends = dict[SignalName, Trend]
 
-_RESOLUTIONS: dict[SignalName, float] = {
-    "python_heap": 4 << 10,
-    "mapped": 32 << 10,
-    "child_memory": 1 << 20,
-    "device": 4 << 10,
-    "allocations": 4,
-}
-# A young leak fills the heap's holes, and a block takes all of a hole that is a little too large.
-_MISFIT_SHARE, _MISFIT_BYTES = 0.06, 512 << 10
-# A pool hands out a free chunk whole unless it is twice the request, and counts all of it. So
-# where tensors are replaced, its count wanders: by 4% in BERT, and five times its deepest fall.
-_SLACK_SHARE, _SLACK_FALLS = 0.05, 8
-_BUSY_SECONDS = 0.002
-# TensorFlow's first calls fill its own caches at a steady pace, so short runs need more growth.
-_SETTLING_ITERATIONS = 40
-
 
 def find_trends(samples: Sequence[Sample], instrument: Instrument) -> Trends:
-    """For each signal that was read. The first epoch is warm-up, and never counts."""
+    """A trend for each signal that was read. The first epoch is warm-up, and never counts."""
     trends: Trends = {}
     for signal in instrument.signals:
         points = [(sample.iteration, getattr(sample, signal)) for sample in samples[1:]]
@@ -40,29 +25,71 @@ def find_trends(samples: Sequence[Sample], instrument: Instrument) -> Trends:
             trend = find_trend(x, y, resolution)
             if signal == "heap":
                 span = x[-1] - trend.start
-                misfit = min(_MISFIT_SHARE * abs(trend.rate.value), _MISFIT_BYTES / span)
-                trend = replace(trend, excess=float(misfit + resolution / span))
+                oversize = min(
+                    thresholds.OVERSIZE_SHARE * abs(trend.rate.value),
+                    thresholds.OVERSIZE_BYTES / span,
+                )
+                trend = replace(trend, excess=float(oversize + resolution / span))
             trends[signal] = trend
     return trends
 
 
-def _pool_slack(used: Series) -> float:
-    deepest_fall = (np.maximum.accumulate(used) - used).max()
-    return float(min(_SLACK_SHARE * used.min(), _SLACK_FALLS * deepest_fall))
+def leaking_signals(trends: Trends, tolerance: float) -> list[SignalName]:
+    """The signals that grow steadily beyond the tolerance. The one to name comes first."""
+    over = _beyond_tolerance(trends, tolerance, "growing")
+    if "threads" in over and "mapped" in over:
+        over.remove("mapped")  # these are the threads' stacks
+    # Counts come first: they cause the memory that comes with them, and they run out sooner.
+    ranked = sorted(over, key=lambda signal: (SIGNALS[signal].is_memory, -weight(signal, trends)))
+    # A log's count of allocations only repeats what their bytes show.
+    return sorted(ranked, key=lambda signal: signal == "allocations")
+
+
+def unsettled_signals(trends: Trends, tolerance: float) -> list[SignalName]:
+    return _beyond_tolerance(trends, tolerance, "unsettled")
+
+
+def weight(signal: SignalName, trends: Trends) -> float:
+    return trends[signal].rate.value * thresholds.SIGNAL_WEIGHTS.get(signal, 1.0)
+
+
+def least_growth(signal: SignalName, instrument: Instrument) -> float:
+    """The least growth of a signal that can count."""
+    usual = instrument.resolution if SIGNALS[signal].is_memory else instrument.count_resolution
+    return thresholds.RESOLUTIONS.get(signal, usual)
+
+
+def _beyond_tolerance(trends: Trends, tolerance: float, shape: str) -> list[SignalName]:
+    return [
+        signal
+        for signal, trend in trends.items()
+        if trend.shape == shape
+        and not (SIGNALS[signal].is_memory and tolerance > 0 and trend.rate.value <= tolerance)
+    ]
 
 
 def _resolution(
-    signal: SignalName, values: Series, samples: Sequence[Sample], instrument: Instrument
+    signal: SignalName, values: Values, samples: Sequence[Sample], instrument: Instrument
 ) -> float:
     last, middle = samples[-1], samples[len(samples) // 2]
-    usual = instrument.resolution if SIGNALS[signal].is_memory else instrument.count_resolution
-    resolution = _RESOLUTIONS.get(signal, usual)
-    busy = (last.background_seconds or 0) - (middle.background_seconds or 0) > _BUSY_SECONDS
-    if signal == "heap" and busy:
+    resolution = least_growth(signal, instrument)
+    other_threads = (last.background_seconds or 0) - (middle.background_seconds or 0)
+    if signal == "heap" and other_threads > thresholds.BUSY_THREAD_SECONDS:
         # Threads that the step itself leaves behind are idle, and are judged on their own.
         resolution += instrument.resolution_per_thread * (samples[1].threads or 1)
     if signal in ("heap", "python_heap"):
-        resolution *= min(2, max(1, _SETTLING_ITERATIONS / last.iteration))
+        settling = thresholds.SETTLING_ITERATIONS / last.iteration
+        resolution *= min(thresholds.MOST_SETTLING_FACTOR, max(1, settling))
     if signal == "device":
-        resolution += _pool_slack(values)
+        resolution += _pool_wander(values)
     return resolution
+
+
+def _pool_wander(used: Values) -> float:
+    """How far a random walk could drift, given the falls that the pool's count has shown.
+
+    A leak adds only rises, and a random walk rises as much as it falls. The largest fall is left
+    out, because one release is no sign of wandering.
+    """
+    falls = np.sort(np.minimum(np.diff(used), 0))[1:]
+    return thresholds.POOL_WANDER_DEVIATIONS * float(np.sqrt(2 * np.square(falls).sum()))

@@ -1,14 +1,16 @@
-"""One verdict from the trends of all signals."""
+"""One verdict from the trends of all signals in a series of samples."""
 
 import math
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from memwatch.judge.signals import Trends, find_trends
+from memwatch.judge import thresholds
+from memwatch.judge.signals import Trends, find_trends, leaking_signals, unsettled_signals, weight
 from memwatch.judge.trend import Trend
 from memwatch.model import (
     FEWEST_EPOCHS,
+    GARBAGE,
     HEAP_SIGNALS,
     SIGNALS,
     Cap,
@@ -20,14 +22,6 @@ from memwatch.model import (
 )
 from memwatch.units import counted, format_number, format_size
 
-SLOWING = "the growth is slowing, so it may yet stop"
-
-_BOUNDED_FROM = 256 << 10
-_FRAGMENTATION_FROM = 32 << 20
-_LEAST_CAP_SHARE = 0.02
-# How far short of the growth a capped container may fall, and still account for it.
-_CAP_SLACK = {True: 0.05, False: 0.25}
-
 
 def judge(
     name: str,
@@ -38,7 +32,7 @@ def judge(
     caps: Sequence[Cap] = (),
     unit: str = "iteration",
 ) -> Result:
-    """The verdict on `samples`, of which the first is from before the first epoch."""
+    """The verdict on `samples`. The first sample is from before the first epoch."""
     result = Result(
         name=name,
         verdict="inconclusive",
@@ -51,54 +45,19 @@ def judge(
     trends = find_trends(samples, instrument)
     if not trends:
         summary = f"too short to judge: {counted(result.iterations, result.unit)}"
-        advice = f"a verdict takes at least {FEWEST_EPOCHS + 1} samples: {_more_time(result)}"
+        advice = f"a verdict needs at least {FEWEST_EPOCHS + 1} samples: {_more_time(result)}"
         return replace(result, summary=summary, notes=[advice])
-    result = replace(
-        result,
-        growth=[_growth(signal, trend) for signal, trend in trends.items() if _grows(trend)],
-        notes=_blind_spots(trends, instrument, result),
-    )
+    growth = [
+        Growth(signal, SIGNALS[signal].unit, trend.rate.value, trend.interval)
+        for signal, trend in trends.items()
+        if trend.shape == "growing"
+    ]
+    result = replace(result, growth=growth, notes=_blind_spots(trends, instrument, result))
     if leaking := leaking_signals(trends, tolerance):
         return _leak_or_capped(result, trends, leaking, caps)
     if moving := unsettled_signals(trends, tolerance):
         return _inconclusive(result, moving[0], trends[moving[0]])
     return _level(result, trends)
-
-
-def leaking_signals(trends: Trends, tolerance: float) -> list[SignalName]:
-    """The signals that grow steadily beyond the tolerance, the one to name first."""
-    over = [s for s, trend in trends.items() if _grows(trend) and not _within(s, trend, tolerance)]
-    if "threads" in over and "mapped" in over:
-        over.remove("mapped")  # their stacks
-    # Counts come first: they cause the memory that comes with them, and run out sooner.
-    ranked = sorted(over, key=lambda signal: (SIGNALS[signal].is_memory, -_weight(signal, trends)))
-    return sorted(ranked, key=lambda signal: signal == "allocations")  # it only mirrors their bytes
-
-
-def unsettled_signals(trends: Trends, tolerance: float) -> list[SignalName]:
-    return [
-        signal
-        for signal, trend in trends.items()
-        if trend.shape == "unsettled" and not _within(signal, trend, tolerance)
-    ]
-
-
-def _weight(signal: SignalName, trends: Trends) -> float:
-    # The heap holds both of these, or mirrors them in coarse steps, so it needs no edge over
-    # `python_heap`, and a clear one over `device`.
-    return trends[signal].rate.value * {"python_heap": 1e-6, "device": 2.0}.get(signal, 1.0)
-
-
-def _grows(trend: Trend) -> bool:
-    return trend.shape == "growing"
-
-
-def _within(signal: SignalName, trend: Trend, tolerance: float) -> bool:
-    return SIGNALS[signal].is_memory and tolerance > 0 and trend.rate.value <= tolerance
-
-
-def _growth(signal: SignalName, trend: Trend) -> Growth:
-    return Growth(signal, SIGNALS[signal].unit, trend.rate.value, trend.interval)
 
 
 def _with_rate(result: Result, signal: SignalName, trend: Trend) -> Result:
@@ -125,30 +84,30 @@ def _leak_or_capped(
     signal = leaking[0]
     memory: SignalName = next((s for s in leaking if SIGNALS[s].is_memory), next(iter(trends)))
     trend = trends[signal]
-    least = _LEAST_CAP_SHARE * trends[memory].rate.value
-    caps = [cap for cap in caps if cap.items_per_iteration * cap.bytes_per_item > least > 0]
+    least = thresholds.LEAST_CAP_SHARE * trends[memory].rate.value
+    caps = [cap for cap in caps if cap.bytes_per_iteration > least > 0]
     result = replace(_with_rate(result, memory, trends[memory]), signal=signal, caps=caps)
     linear_over = result.iterations - trend.start
     notes = list(result.notes)
     if caps and set(leaking) <= set(HEAP_SIGNALS):
-        filling = sum(cap.items_per_iteration * cap.bytes_per_item for cap in caps)
-        slack = _CAP_SLACK[all(cap.weighed for cap in caps)] * trend.rate.value
+        filling = sum(cap.bytes_per_iteration for cap in caps)
+        is_weighed = all(cap.weighed for cap in caps)
+        share = thresholds.WEIGHED_CAP_SLACK if is_weighed else thresholds.ESTIMATED_CAP_SLACK
+        slack = share * trend.rate.value
         if trend.rate.low - filling <= max(slack, result.tolerance):
             return _capped(result, max(slack, trend.limit))
-        result = _less(result, filling)
+        result = _reduced_by(result, filling)
         names = " and ".join(cap.path for cap in caps)
         notes.append(
-            f"{format_size(filling)} {result.per_unit} more goes to {names}, which has a cap"
+            f"another {format_size(filling)} {result.per_unit} goes to {names}, which has a cap"
         )
     if signal == "python_heap":
         result = replace(result, detection_limit=trends["heap"].limit)
-    if signal == "python_heap" and trends["heap"].rate.low > 1.5 * trend.rate.high:
-        whole = format_size(trends["heap"].rate.value)
-        notes.append(
-            f"the whole heap rose by {whole} {result.per_unit}, too briefly to call it steady"
-        )
+        if trends["heap"].rate.low > thresholds.HEAP_AHEAD_FACTOR * trend.rate.high:
+            whole = f"{format_size(trends['heap'].rate.value)} {result.per_unit}"
+            notes.append(f"the whole heap rose by {whole}, but not for long enough to be steady")
     if trend.doubtful:
-        notes.append(f"{SLOWING}: {_more_time(result)}")
+        notes.append(f"the growth is slowing, so it may still stop: {_more_time(result)}")
     if SIGNALS[signal].is_memory:
         low, high = result.interval
         rate = f"{format_size(result.bytes_per_iteration)} {result.per_unit}"
@@ -156,11 +115,17 @@ def _leak_or_capped(
     else:
         rate = f"{counted(trend.rate.value, SIGNALS[signal].unit)} {result.per_unit}"
         rate += f" ({format_number(trend.rate.low)} to {format_number(trend.rate.high)})"
-    summary = f"{rate}, linear over {counted(linear_over, result.unit)}"
-    return replace(result, verdict="leak", summary=summary, linear_over=linear_over, notes=notes)
+    return replace(
+        result,
+        verdict="leak",
+        summary=f"{rate}, linear over {counted(linear_over, result.unit)}",
+        linear_over=linear_over,
+        slowing=trend.doubtful,
+        notes=notes,
+    )
 
 
-def _less(result: Result, rate: float) -> Result:
+def _reduced_by(result: Result, rate: float) -> Result:
     left = max(0.0, result.bytes_per_iteration - rate)
     return replace(
         result,
@@ -173,7 +138,10 @@ def _less(result: Result, rate: float) -> Result:
 def _capped(result: Result, limit: float) -> Result:
     size = sum(cap.limit * cap.bytes_per_item for cap in result.caps)
     holders = " and ".join(
-        f"{cap.path} ({cap.kind}, {cap.items:,} of {cap.limit:,} items)" for cap in result.caps
+        cap.path
+        if cap.kind == GARBAGE
+        else f"{cap.path} ({cap.kind}, {cap.items:,} of {cap.limit:,} items)"
+        for cap in result.caps
     )
     summary = f"{holders} will reach about {format_size(size)} and stop"
     return replace(
@@ -182,31 +150,31 @@ def _capped(result: Result, limit: float) -> Result:
 
 
 def _inconclusive(result: Result, signal: SignalName, trend: Trend) -> Result:
-    unit = SIGNALS[signal]
-    gained = format_size(trend.gained) if unit.is_memory else format_number(trend.gained)
+    kind = SIGNALS[signal]
+    gained = format_size(trend.gained) if kind.is_memory else format_number(trend.gained)
     summary = (
-        f"{unit.label} rose by {gained} in {counted(result.iterations, result.unit)}, "
-        "and is neither steady nor level yet"
+        f"{kind.label} rose by {gained} in {counted(result.iterations, result.unit)}, "
+        "and is still rising, but not at a steady rate"
     )
-    notes = [*result.notes, f"to settle it, {_more_time(result)}"]
+    notes = [*result.notes, f"to get a verdict, {_more_time(result)}"]
     return replace(_with_rate(result, signal, trend), summary=summary, notes=notes)
 
 
 def _more_time(result: Result) -> str:
-    """A run of four times the length, and of at least 100 iterations."""
+    """Advises a run that is four times as long, and long enough for growth to count."""
     if result.unit != "iteration":
         return "record for longer"
     seconds = result.samples[-1].seconds if result.samples else 0
-    wanted = seconds * max(4, 100 / max(1, result.iterations))
+    wanted = seconds * max(4, thresholds.FEWEST_ITERATIONS / max(1, result.iterations))
     return f"run it with --budget {max(20, 10 * math.ceil(wanted / 10))} and no fixed counts"
 
 
 def _level(result: Result, trends: Trends) -> Result:
-    """Nothing leaks: the verdict is clean, bounded or fragmentation."""
+    """Nothing leaks, so the verdict is clean, bounded or fragmentation."""
     memory = {signal: trend for signal, trend in trends.items() if SIGNALS[signal].is_memory}
     moving = [signal for signal, trend in memory.items() if trend.shape != "flat"]
     if moving:
-        signal = max(moving, key=lambda signal: _weight(signal, trends))
+        signal = max(moving, key=lambda signal: weight(signal, trends))
         result = _with_rate(result, signal, trends[signal])
         summary = (
             f"grows by {format_size(result.bytes_per_iteration)} {result.per_unit}, "
@@ -220,24 +188,23 @@ def _level(result: Result, trends: Trends) -> Result:
     flat = f"no growth above {limit} {result.per_unit} in {counted(result.iterations, result.unit)}"
     if not memory:
         return replace(result, verdict="clean", summary=flat)
-    first, last = result.samples[1], result.samples[-1]
-    rss_gain = last.rss - first.rss
+    rss_gain = result.samples[-1].rss - result.samples[1].rss
     # A pool or a mapping can be far larger than the part of it that is touched.
     gains = {
         signal: min(trend.gained, max(rss_gain, 0)) if signal == "mapped" else trend.gained
         for signal, trend in memory.items()
     }
     signal = max(gains, key=gains.__getitem__)
-    if main == "heap" and rss_gain - gains["heap"] > _FRAGMENTATION_FROM:
-        if _surplus(result.samples[1:]) > _FRAGMENTATION_FROM:
+    if main == "heap" and rss_gain - gains["heap"] > thresholds.FRAGMENTATION_FROM:
+        if _surplus(result.samples[1:]) > thresholds.FRAGMENTATION_FROM:
             return _fragmentation(result, rss_gain, flat)
         if gains[signal] < rss_gain / 2:
             note = (
-                f"RSS rose by {format_size(rss_gain)} without new allocations: "
-                "memory or files set aside earlier are being touched"
+                f"RSS rose by {format_size(rss_gain)} without new allocations, because the "
+                "program is touching memory or files that it reserved earlier"
             )
             result = replace(result, notes=[*result.notes, note])
-    if gains[signal] > _BOUNDED_FROM:
+    if gains[signal] > thresholds.BOUNDED_FROM:
         summary = f"{SIGNALS[signal].label} grew by {format_size(gains[signal])}, then {flat}"
         return replace(
             result, verdict="bounded", signal=signal, summary=summary, bounded_bytes=gains[signal]
@@ -246,7 +213,7 @@ def _level(result: Result, trends: Trends) -> Result:
 
 
 def _surplus(samples: Sequence[Sample]) -> int:
-    """What the allocator took beyond the most that was ever live, as in a buffer that flushes."""
+    """What the allocator took beyond the most that was ever live, such as a full buffer."""
     first, last = samples[0], samples[-1]
     live_gain = max(sample.heap for sample in samples) - first.heap
     return (last.reserved or 0) - (first.reserved or 0) - live_gain
@@ -255,13 +222,14 @@ def _surplus(samples: Sequence[Sample]) -> int:
 def _fragmentation(result: Result, rss_gain: int, flat: str) -> Result:
     summary = f"RSS rose by {format_size(rss_gain)} of freed memory; live bytes show {flat}"
     advice = (
-        "the allocator keeps what is freed: reuse large buffers, set "
+        "the allocator keeps memory that was freed: reuse large buffers, set "
         "MALLOC_MMAP_THRESHOLD_=1048576 or MALLOC_ARENA_MAX=2, or preload tcmalloc"
     )
     return replace(result, verdict="fragmentation", summary=summary, notes=[*result.notes, advice])
 
 
 def _blind_spots(trends: Trends, instrument: Instrument, result: Result) -> list[str]:
+    """Notes on the growth that these samples could not have shown."""
     notes: list[str] = []
     if "heap" not in trends:
         return notes
@@ -275,10 +243,11 @@ def _blind_spots(trends: Trends, instrument: Instrument, result: Result) -> list
     coarser: dict[str, Trend] = {}
     if result.samples[-1].children and "child_memory" in trends:
         coarser["child processes"] = trends["child_memory"]
-    if "device" in trends and trends["device"].limit > 2 * trends["heap"].limit:
-        coarser["device memory"] = trends["device"]
+    device = trends.get("device")
+    if device and device.limit > thresholds.COARSER_FACTOR * trends["heap"].limit:
+        coarser["device memory"] = device
     for place, trend in coarser.items():
-        if not _grows(trend):
+        if trend.shape != "growing":
             limit = format_size(trend.limit)
             notes.append(f"in {place}, growth below {limit} {result.per_unit} would not show")
     return notes

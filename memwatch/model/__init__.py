@@ -1,13 +1,15 @@
-"""The saved types. Everything that is measured ends here, and every report starts here."""
+"""The types that every part shares: results, events, the journal and the options."""
 
 from memwatch.model.baseline import BaselineEntry, Change, Comparison, Rate
 from memwatch.model.diagnosis import Diagnosis, Grower, Holder, KnownLeak, Leak, Remedy, Site
-from memwatch.model.job import Call, Drift, Job, Performance, Plan, Strategy
+from memwatch.model.job import Call, Drift, Job, Performance, Phase, Plan, Strategy
 from memwatch.model.log_findings import AllocationGroup, Forecast, LogFindings, Oddity, OddityKind
 from memwatch.model.measurement import (
     FEWEST_EPOCHS,
+    GARBAGE,
     HEAP_SIGNALS,
     SIGNALS,
+    WORST_FIRST,
     Cap,
     Growth,
     Instrument,
@@ -21,8 +23,10 @@ from memwatch.model.run import FORMAT, Environment, Expected, Failure, Result, R
 __all__ = [
     "FEWEST_EPOCHS",
     "FORMAT",
+    "GARBAGE",
     "HEAP_SIGNALS",
     "SIGNALS",
+    "WORST_FIRST",
     "AllocationGroup",
     "BaselineEntry",
     "Call",
@@ -46,6 +50,7 @@ __all__ = [
     "Oddity",
     "OddityKind",
     "Performance",
+    "Phase",
     "Plan",
     "Rate",
     "Remedy",

@@ -1,60 +1,79 @@
-"""What a job reports as it runs. A recording is these events, one to a line."""
+"""What a source reports while it runs. A recording holds these events, one per line."""
 
-import json
+from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from memwatch.model.diagnosis import Diagnosis
 from memwatch.model.job import Performance, Plan
-from memwatch.model.log_findings import GIVEN
+from memwatch.model.log_findings import GIVEN, LogFindings
 from memwatch.model.measurement import Cap, Instrument, Sample
-from memwatch.model.run import Environment, Failure
-from memwatch.units import parse_share, parse_size
+from memwatch.model.options import Options, Tolerance
+from memwatch.model.run import Environment, Expected, Failure, Result
 
-RECORDING_FORMAT = 1
-
-
-class Tolerance(Struct, frozen=True, omit_defaults=True):
-    """One or the other."""
-
-    bytes_per_iteration: float = 0.0
-    share: float | None = None
-    """Of the process, over the whole job."""
-
-    @classmethod
-    def parse(cls, value: str | float) -> "Tolerance":
-        """From a size or a percentage."""
-        if str(value).strip().endswith("%"):
-            return cls(share=parse_share(value))
-        return cls(bytes_per_iteration=parse_size(value))
+RECORDING_FORMAT = 2
 
 
 class Limit(Struct, frozen=True):
+    """The memory limit that a forecast refers to."""
+
     bytes: float
     source: str = GIVEN
 
 
-class _Event(Struct, frozen=True, omit_defaults=True, tag_field="event", tag=str.lower):
-    pass
+class _Event(Struct, frozen=True, omit_defaults=True, tag_field="event", kw_only=True):
+    process: int = 0
+    """Which of the job's programs reported it. The first is 0, and `os.exec` starts the next."""
 
 
-class Began(_Event, frozen=True):
+class Started(_Event, frozen=True, tag="began"):
+    """The first event. It also saves the options that a recording is judged with."""
+
     format: int
     name: str
     environment: Environment
     tolerance: Tolerance
-    limit: Limit
+    limit: Limit | None
     explains: bool = False
-    """Whether a leak's cause is looked for."""
+    """Whether a leak is expected to be explained before the source ends."""
+    strict: bool = False
+    allow_known: bool = False
+    source: Literal["job", "steps", "log"] = "job"
+    """It changes how the result is shown, and never the verdict."""
+
+    @classmethod
+    def of(
+        cls,
+        source: Literal["job", "steps", "log"],
+        name: str,
+        options: Options,
+        environment: Environment,
+        limit: Limit | None = None,
+        *,
+        explains: bool = False,
+    ) -> "Started":
+        choices = (options.strict, options.allow_known, source)
+        return cls(
+            RECORDING_FORMAT, name, environment, options.tolerance, limit, explains, *choices
+        )
+
+    @property
+    def options(self) -> Options:
+        return Options(tolerance=self.tolerance, strict=self.strict, allow_known=self.allow_known)
 
 
-class Versions(_Event, frozen=True):
+class Versions(_Event, frozen=True, tag="versions"):
     environment: Environment
 
 
-class Found(_Event, frozen=True):
-    """A loop, whose samples are taken at the same point of each iteration."""
+class Marked(_Event, frozen=True, tag="marked"):
+    """The scenario is marked as an expected leak."""
+
+    expected: Expected
+
+
+class LoopStarted(_Event, frozen=True, tag="found"):
+    """A loop starts, or starts again. Its samples are taken at the same point of each iteration."""
 
     loop: int
     unit: str
@@ -64,30 +83,38 @@ class Found(_Event, frozen=True):
     first: int = 0
 
 
-class Sampled(_Event, frozen=True):
+class Sampled(_Event, frozen=True, tag="sampled"):
     loop: int
     sample: Sample
     room: float | None = None
-    """Bytes left under the limit."""
+    """The bytes that are left under the limit."""
     steps: int | None = None
-    """Batches so far, where the unit is an epoch."""
+    """The batches so far, where the unit is an epoch."""
     warming: bool = False
     """Whether a dataset's cache may still be filling."""
 
 
-class Left(_Event, frozen=True):
+class Observed(_Event, frozen=True, tag="observed"):
+    """A sample that belongs to no loop, taken when a program starts or ends."""
+
+    sample: Sample
+
+
+class LoopEnded(_Event, frozen=True, tag="left"):
     loop: int
     forget: bool = False
-    """Whether it turned out to be start-up, or a finer loop than is needed."""
+    """Whether its samples are dropped, because the loop was too short to matter."""
 
 
-class Capped(_Event, frozen=True):
+class Capped(_Event, frozen=True, tag="capped"):
+    """The containers that are filling towards a limit, as seen at this iteration."""
+
     loop: int
     iteration: int
     caps: list[Cap]
 
 
-class Explained(_Event, frozen=True):
+class Explained(_Event, frozen=True, tag="explained"):
     loop: int
     diagnosis: Diagnosis
     final: bool = True
@@ -95,26 +122,56 @@ class Explained(_Event, frozen=True):
     """How far the loop has come. It is not sampled while it is traced."""
 
 
-class Noted(_Event, frozen=True):
+class Noted(_Event, frozen=True, tag="noted"):
     text: str
     urgent: bool = False
-    """Whether it is said at once, and not only with the result."""
+    """Whether it is printed at once, as well as with the result."""
 
 
-class Soaked(_Event, frozen=True):
+class Announced(_Event, frozen=True, tag="announced"):
+    """A message that is printed at once, and is not part of the result."""
+
+    text: str
+
+
+class Soaked(_Event, frozen=True, tag="soaked"):
     plan: Plan
     performance: Performance | None
 
 
-class Ended(_Event, frozen=True):
+class LogRead(_Event, frozen=True, tag="read"):
+    findings: LogFindings
+
+
+class Ended(_Event, frozen=True, tag="ended"):
     seconds: float
     exit_code: int | None = None
     failure: Failure | None = None
+    aborted: bool = False
+    """Whether the failure cut short a run whose length memwatch had chosen."""
 
 
-Event = Began | Versions | Found | Sampled | Left | Capped | Explained | Noted | Soaked | Ended
+class ExplainRequest(Struct, frozen=True):
+    """Asks the agent in a job for the cause of a leak, in rounds of `stride` iterations."""
+
+    loop: int
+    result: Result
+    stride: int
+    traces: bool
+    """Without this, the agent only checks whether the growth has a cap or is garbage."""
 
 
-def encode_line(value: object) -> bytes:
-    # The standard encoder, since file names can hold lone surrogates.
-    return f"{json.dumps(msgspec.to_builtins(value), separators=(',', ':'))}\n".encode()
+LoopEvent = Sampled | LoopEnded | Capped | Explained
+Event = (
+    Started
+    | Versions
+    | Marked
+    | LoopStarted
+    | LoopEvent
+    | Observed
+    | Noted
+    | Announced
+    | Soaked
+    | LogRead
+    | Ended
+)

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from memwatch.model.measurement import Verdict
+
 Strategy = Literal["default", "mirrored", "multi-worker"]
 
 
@@ -19,6 +21,21 @@ class Job(Struct, frozen=True, kw_only=True):
     tolerance_share: float | None = None
     """The share of the process that the tolerance comes to over the whole job."""
     exit_code: int | None = None
+
+
+START_UP = "start-up"
+"""The name of the phase before the first loop."""
+
+
+class Phase(Struct, frozen=True):
+    """One part of a job. The `bytes` of all phases add up to what the job gained."""
+
+    name: str
+    seconds: float
+    bytes: int
+    """The change in the resident memory of the process and its children."""
+    verdict: Verdict | None = None
+    """None for the time before, between and after the loops that were judged."""
 
 
 class Call(Struct, frozen=True, kw_only=True):

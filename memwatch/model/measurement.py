@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 FEWEST_EPOCHS = 3
-"""One to warm up, and two more to compare."""
+"""One epoch warms up, and two more are compared."""
 
 Verdict = Literal["leak", "bounded", "fragmentation", "clean", "inconclusive", "error"]
+WORST_FIRST = ("leak", "error", "inconclusive", "fragmentation", "bounded", "clean")
 SignalName = Literal[
     "heap",
     "python_heap",
@@ -46,7 +47,7 @@ SIGNALS: dict[SignalName, Signal] = {
 
 
 HEAP_SIGNALS: tuple[SignalName, ...] = ("heap", "python_heap", "device")
-"""The signals that objects in this process, and so holders and allocation tracers, account for."""
+"""The signals that count objects in this process, which holders and tracers can explain."""
 
 
 class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -60,7 +61,7 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Live bytes, native and Python."""
     rss_delta: int | None = None
     peak: int | None = None
-    """The most private memory so far, which takes in what a step frees again."""
+    """The most private memory so far. It includes memory that a step has freed again."""
     python_heap: int | None = None
     """The part of `heap` in Python's small-object allocator."""
     reserved: int | None = None
@@ -68,7 +69,7 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mapped: int | None = None
     child_memory: int | None = None
     device: int | None = None
-    """Bytes in use in TensorFlow's own pools, on GPUs and the CPU."""
+    """Bytes in use in the framework's own pools, on GPUs and the CPU."""
     descriptors: int | None = None
     threads: int | None = None
     children: int | None = None
@@ -77,21 +78,31 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     background_seconds: float | None = None
     """Processor time used so far by threads other than the measuring one."""
     functions: int | None = None
-    """Functions registered with TensorFlow's runtime."""
+    """The functions that are registered with the framework's runtime."""
+
+    @property
+    def resident(self) -> int:
+        """The resident memory of the process together with its children."""
+        return self.rss + (self.child_memory or 0)
+
+    @property
+    def live(self) -> int:
+        """The memory in use, or the resident memory where the heap cannot be read."""
+        return (self.heap or self.rss) + (self.child_memory or 0) + (self.mapped or 0)
 
 
 class Instrument(Struct, frozen=True):
-    """What counts the heap, and the least growth in bytes that it can vouch for."""
+    """What counts the heap, and the least growth in bytes that it can detect."""
 
     allocator: str
     resolution: int
     resolution_per_thread: int = 0
-    """More for each thread that runs, where the count includes that thread's cache."""
+    """What each running thread adds to that, where the count includes the thread's cache."""
 
     signals: tuple[SignalName, ...] = tuple(signal for signal in SIGNALS if signal != "rss")
     """What to judge, the main one first. RSS is judged only where there is nothing better."""
     count_resolution: int = 2
-    """How many more descriptors, threads or children mean nothing."""
+    """A rise of this many descriptors, threads or children does not count."""
 
     @property
     def is_coarse(self) -> bool:
@@ -107,6 +118,10 @@ class Growth(Struct, frozen=True):
     interval: tuple[float, float]
 
 
+GARBAGE = "garbage"
+"""The kind of the cap that stands for garbage which Python has not collected yet."""
+
+
 class Cap(Struct, frozen=True):
     """A container that is filling towards a limit that it states."""
 
@@ -118,3 +133,7 @@ class Cap(Struct, frozen=True):
     bytes_per_item: float
     weighed: bool
     """Whether `bytes_per_item` was measured by emptying the container, or only estimated."""
+
+    @property
+    def bytes_per_iteration(self) -> float:
+        return self.items_per_iteration * self.bytes_per_item

@@ -1,13 +1,13 @@
 """Results, and the run that holds them."""
 
-import importlib
 from typing import Literal
 
 from msgspec import Struct
 
+from memwatch.display import notebook_html
 from memwatch.model.baseline import BaselineEntry, Comparison
 from memwatch.model.diagnosis import Diagnosis
-from memwatch.model.job import Call, Job, Performance, Plan
+from memwatch.model.job import Call, Job, Performance, Phase, Plan
 from memwatch.model.log_findings import Forecast, LogFindings
 from memwatch.model.measurement import Cap, Growth, Sample, SignalName, Verdict
 
@@ -50,6 +50,8 @@ class Result(Struct, frozen=True, kw_only=True):
     judged_from: int = 0
     """Iterations before this one are warm-up: the rate leaves them out."""
     linear_over: int | None = None
+    slowing: bool = False
+    """Whether a leak grew more slowly towards the end, so that it may still stop."""
     bounded_bytes: float | None = None
     peak_bytes: float | None = None
     """The most private memory that the process had at any moment, TensorFlow's own included."""
@@ -67,6 +69,7 @@ class Result(Struct, frozen=True, kw_only=True):
     log: LogFindings | None = None
     forecast: Forecast | None = None
     job: Job | None = None
+    phases: list[Phase] = []
     calls: list[Call] = []
     plan: Plan | None = None
     performance: Performance | None = None
@@ -74,16 +77,16 @@ class Result(Struct, frozen=True, kw_only=True):
 
     @property
     def per_unit(self) -> str:
-        return f"{'an' if self.unit.startswith(tuple('aeiou')) else 'a'} {self.unit}"
+        return f"per {self.unit}"
 
     @property
     def is_measured(self) -> bool:
-        """Whether its samples have live bytes and RSS side by side, which a log's have not."""
+        """Whether its samples have live bytes and RSS side by side. Those of a log do not."""
         return not self.samples or bool(self.samples[-1].heap)
 
     @property
     def pace(self) -> float:
-        """Seconds an iteration, lately."""
+        """The seconds per iteration in the second half of the samples."""
         middle, last = self.samples[len(self.samples) // 2], self.samples[-1]
         return max(
             1e-7, (last.seconds - middle.seconds) / max(1, last.iteration - middle.iteration)
@@ -108,7 +111,7 @@ class Result(Struct, frozen=True, kw_only=True):
         return f"<Result {self.name}: {self.verdict}, {self.summary}>"
 
     def _repr_html_(self) -> str:
-        return _for_notebook([self])
+        return notebook_html([self])
 
 
 class Environment(Struct, frozen=True, kw_only=True):
@@ -136,9 +139,4 @@ class Run(Struct, frozen=True, kw_only=True):
         return next((code for code in _EXIT_PRECEDENCE if code in codes), 0)
 
     def _repr_html_(self) -> str:
-        return _for_notebook(self.results)
-
-
-def _for_notebook(results: list[Result]) -> str:
-    # By name: a notebook asks the object itself, though results know nothing else of reports.
-    return str(importlib.import_module("memwatch.reports.html_page").render_fragment(results))
+        return notebook_html(self.results)

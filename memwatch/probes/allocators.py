@@ -31,7 +31,8 @@ class Allocator(Protocol):
 
 def c_library() -> ctypes.CDLL:
     """The process's global symbols, with prototypes that users' own handles do not share."""
-    library = ctypes.CDLL(None)
+    # These calls keep the GIL. Getting it back from a busy thread would take 5 ms each time.
+    library = ctypes.PyDLL(None)
     library.malloc.restype = ctypes.c_void_p
     library.malloc.argtypes = [ctypes.c_size_t]
     library.free.restype = None
@@ -41,7 +42,7 @@ def c_library() -> ctypes.CDLL:
 
 def return_freed_memory() -> None:
     with contextlib.suppress(AttributeError, OSError, TypeError):  # only glibc can
-        c_library().malloc_trim(0)
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class _Mallinfo2(ctypes.Structure):

@@ -3,6 +3,10 @@
 import mmap
 import re
 import struct
+import sys
+
+if sys.platform != "win32":
+    import resource
 
 _GLIBC_THREAD_HEAP = 64 << 20
 _UNLIMITED_STACK = 2 << 20  # what glibc gives a thread then
@@ -42,8 +46,6 @@ def anonymous_bytes(*, without_glibc_heaps: bool, without_stacks: bool = False) 
 
 
 def _stack_bytes() -> int:
-    import resource
-
     size = resource.getrlimit(resource.RLIMIT_STACK)[0]
     return size if size > 0 else _UNLIMITED_STACK
 

@@ -1,13 +1,20 @@
 """What the operating system counts: resident memory, descriptors, threads and children."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import psutil
 
+if sys.platform != "win32":
+    import resource
+
 Value = TypeVar("Value")
+
+own_processes: set[int] = set()
+"""The children that memwatch itself has started in the measured process. They are not counted."""
 
 
 class ProcessReading(NamedTuple):
@@ -22,7 +29,7 @@ class ProcessReading(NamedTuple):
 
 def read_process(pid: int | None = None, *, shared_once: bool = False) -> ProcessReading:
     process = psutil.Process(pid)  # made anew: one from before a fork reads the parent
-    children = process.children(recursive=True)
+    children = descendants(process)
     rss, private = process.memory_info().rss, private_bytes(process)
     return ProcessReading(
         rss=rss,
@@ -38,10 +45,30 @@ def read_process(pid: int | None = None, *, shared_once: bool = False) -> Proces
     )
 
 
+def descendants(process: psutil.Process) -> list[psutil.Process]:
+    if _has_no_children(process.pid):
+        return []
+    found: list[psutil.Process] = process.children(recursive=True)
+    ours = [child for child in found if child.pid in own_processes]
+    ours += [below for some in read_each(ours, lambda c: c.children(True)) for below in some]
+    return [child for child in found if child not in ours]
+
+
+def _has_no_children(pid: int) -> bool:
+    """A quick test for this process, since psutil reads every process on the machine."""
+    if pid != os.getpid() or sys.platform != "linux":
+        return False
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # this reaps nothing
+    except ChildProcessError:
+        return True
+    return False
+
+
 def family(pid: int) -> list[psutil.Process]:
     try:
         worker = psutil.Process(pid)
-        return [worker, *worker.children(recursive=True)]
+        return [worker, *descendants(worker)]
     except psutil.Error:
         return []
 
@@ -88,8 +115,6 @@ def private_bytes(process: psutil.Process) -> int:
 def _peak_rss(process: psutil.Process) -> int:
     if sys.platform == "win32":
         return int(process.memory_info().peak_wset)
-    import resource
-
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )

@@ -16,13 +16,25 @@ class PythonHeapReading(NamedTuple):
     arenas: int
 
 
+def clear_type_cache() -> None:
+    """It keeps the names of recently used attributes alive, and fills slowly."""
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+
+
 def settle() -> None:
-    """Drop what Python holds only for now, so that it is not read as growth."""
-    clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
-    clear_caches()
+    """Frees garbage and Python's own fixed-size caches, so that they are not read as growth.
+
+    This runs finalizers, so it is never called in a watched job.
+    """
+    clear_type_cache()
+    re.purge()
     # In a program that switched the collector off, garbage cycles are a real leak.
-    if gc.isenabled() and gc.get_threshold()[0]:
+    if collects_garbage():
         gc.collect()
+
+
+def collects_garbage() -> bool:
+    return gc.isenabled() and bool(gc.get_threshold()[0])
 
 
 def estimated_live_bytes() -> int:

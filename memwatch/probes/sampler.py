@@ -9,7 +9,13 @@ from memwatch.model import Instrument, Sample, SignalName
 from memwatch.probes.allocators import HeapReading, find_allocator
 from memwatch.probes.mappings import anonymous_bytes
 from memwatch.probes.process import open_descriptors, private_bytes, read_process
-from memwatch.probes.python_heap import PythonHeap, PythonHeapReading, estimated_live_bytes, settle
+from memwatch.probes.python_heap import (
+    PythonHeap,
+    PythonHeapReading,
+    clear_type_cache,
+    estimated_live_bytes,
+    settle,
+)
 
 # Private memory hides a leak until it has filled the heap's free space: 10 to 15 MB
 # after importing TensorFlow.
@@ -18,8 +24,10 @@ _PSUTIL = Instrument("psutil", 16 << 20)
 
 class Sampler:
     def __init__(self, *, whole_job: bool = False) -> None:
-        """A whole job's pools start threads and fork workers as they please, so there the
-        threads' stacks are left out, and pages that workers share are counted once.
+        """For a `whole_job`, samples include garbage, because collecting it would change the job.
+
+        A job's pools also start threads and fork workers at any time. So the threads' stacks are
+        left out, and pages that workers share are counted once.
         """
         self._whole_job = whole_job
         self._allocator = find_allocator()
@@ -55,7 +63,10 @@ class Sampler:
         return counters
 
     def sample(self, iteration: int, seconds: float) -> Sample:
-        settle()
+        if self._whole_job:
+            clear_type_cache()
+        else:
+            settle()
         python = self._python_heap.read()
         native = self._allocator.read() if self._allocator else None
         mapped = self._mapped(native, python) if native else None

@@ -1,5 +1,7 @@
-"""Worker processes: starting them, calling into them, and leaving none behind.
+"""Starting processes, calling into them, and leaving none behind.
 
-memwatch  ->  launcher (imports TensorFlow once, outlives a killed parent to clean up)
-                ->  worker (forked or spawned; the only place where a user's code runs)
+    memwatch -> launcher -> worker
+
+A launcher imports a framework once for all its workers, and cleans up if memwatch is killed.
+A worker is forked or spawned, and is the only place where a scenario's code runs.
 """

@@ -1,102 +1,128 @@
-"""The parent's handle on the launcher process."""
+"""memwatch's handle on its launcher processes."""
 
 import contextlib
-import json
 import os
-import shutil
+import socket
 import subprocess
 import sys
-import tempfile
 import threading
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Self
 
-from memwatch.adapter.runtime import WORKER_ENVIRONMENT
+from memwatch.agent.steps import launcher_main
+from memwatch.channel import Channel
 from memwatch.errors import MemwatchError
+from memwatch.frameworks import registry
+from memwatch.processes.listener import Listener, private_folder
 
-_LONGEST_SCRATCH_PARENT = 60  # a Unix socket's whole path must fit in about 100 bytes
+_POLL_SECONDS = 0.05
+
+
+class Stopped(Exception):
+    """The run is being ended, so the worker is gone."""
 
 
 class Launcher:
-    """Starts importing at once, in the background. Safe to use from several threads."""
+    """It starts to import at once, in the background. Several threads may use it."""
 
-    def __init__(self, preload: Sequence[str], *, fork: bool) -> None:
-        too_long = len(tempfile.gettempdir()) > _LONGEST_SCRATCH_PARENT and os.name == "posix"
-        self.scratch = Path(tempfile.mkdtemp(prefix="memwatch-", dir="/tmp" if too_long else None))
-        self.log = self.scratch / "launcher.log"
-        self.stopping = threading.Event()
-        self._lock = threading.Lock()
-        self._ready = False
-        # Elsewhere, system libraries that TensorFlow loads do not survive a fork.
-        modules = preload if fork and sys.platform == "linux" else ()
-        with self.log.open("ab") as log:
+    def __init__(self, preload: tuple[str, ...], stopping: threading.Event) -> None:
+        self.preload, self.stopping = preload, stopping
+        self.is_ready = False
+        self._lock, self._cleanup = threading.Lock(), contextlib.ExitStack()
+        self._channel: Channel | None = None
+        self.scratch = self._cleanup.enter_context(private_folder())
+        self._listener = self._cleanup.enter_context(contextlib.closing(Listener(self.scratch)))
+        self._log = self.scratch / "launcher.log"
+        defaults = {k: v for f in registry.SUPPORTED for k, v in f.worker_environment.items()}
+        # -P: a keras.py in the current folder must not be what gets imported.
+        python = [sys.executable, "-P", "-m", launcher_main.__name__]
+        with self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                # -P: a keras.py in the current folder must not be what gets imported.
-                [sys.executable, "-P", "-m", f"{__name__}_main", str(self.scratch), *modules],
-                bufsize=0,  # a signal handler closes its input, and a buffer would not allow that
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                [*python, str(self.scratch), self._listener.address, *preload],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
                 stderr=log,
-                env=WORKER_ENVIRONMENT | os.environ,
-                start_new_session=True,  # Ctrl-C is the parent's to handle
+                env=defaults | os.environ,
+                start_new_session=True,  # memwatch handles Ctrl-C
             )
+
+    @property
+    def title(self) -> str:
+        """The framework that it imports, for messages."""
+        return registry.BY_MODULE[self.preload[0]].title if self.preload else "memwatch's launcher"
+
+    def stop(self) -> None:
+        """Ends every worker. This is safe in a signal handler."""
+        if self._channel:
+            with contextlib.suppress(OSError):
+                self._channel.socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.stop()
+        self._listener.close()
+        self._process.wait()
+        self._cleanup.close()
+
+    def wait_until_ready(self) -> str:
+        """Returns what the import printed, to the first caller only."""
+        with self._lock:
+            if self.is_ready:
+                return ""
+            while not (self._channel or self.stopping.is_set() or self._process.poll() is not None):
+                self._channel = self._listener.accept(_POLL_SECONDS)
+                if self._channel:
+                    self._cleanup.callback(self._channel.close)
+            self._exchange(None)
+            self.is_ready = True
+            return self._log.read_text(errors="replace")
+
+    def request(self, action: str, *arguments: object) -> Any:
+        self.wait_until_ready()
+        with self._lock:
+            return self._exchange([action, arguments])
+
+    def _exchange(self, message: object) -> Any:
+        if self._channel and not self.stopping.is_set():
+            with contextlib.suppress(OSError):
+                if message:
+                    self._channel.send(message)
+                return self._channel.receive()
+        if self.stopping.is_set():
+            raise Stopped
+        code = self._process.wait()
+        if self.is_ready:
+            raise MemwatchError(f"the process that starts workers ended with {code}; run again")
+        lines = self._log.read_text(errors="replace").splitlines() if self._log.exists() else []
+        raise MemwatchError(
+            f"{self.title} could not be imported ({lines[-1] if lines else f'exit {code}'}); "
+            f"check `python -c 'import {', '.join(self.preload) or 'memwatch'}'`"
+        )
+
+
+class Launchers:
+    """One launcher for each set of modules to import, started when it is first needed."""
+
+    def __init__(self) -> None:
+        self._stopping, self._lock = threading.Event(), threading.Lock()
+        self._by_preload: dict[tuple[str, ...], Launcher] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
-        self._process.wait()
-        assert self._process.stdout
-        self._process.stdout.close()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        for launcher in self._by_preload.values():
+            launcher.close()
+
+    def get(self, preload: tuple[str, ...]) -> Launcher:
+        with self._lock:
+            if self._stopping.is_set():
+                raise Stopped
+            if preload not in self._by_preload:
+                self._by_preload[preload] = Launcher(preload, self._stopping)
+            return self._by_preload[preload]
 
     def stop(self) -> None:
-        """End every worker. Calls into them raise `Stopped`."""
-        self.stopping.set()
-        assert self._process.stdin
-        with contextlib.suppress(OSError):
-            self._process.stdin.close()
-
-    def wait_until_ready(self) -> None:
-        with self._lock:
-            if not self._ready:
-                self._receive()
-                self._send("ready")
-                self._ready = True
-
-    def request(self, action: str, *arguments: object) -> Any:
-        self.wait_until_ready()
-        with self._lock:
-            self._send([action, arguments])
-            return self._receive()
-
-    def _send(self, message: object) -> None:
-        assert self._process.stdin
-        try:
-            self._process.stdin.write(json.dumps(message).encode() + b"\n")
-        except (OSError, ValueError):
-            raise self._gone() from None
-
-    def _receive(self) -> Any:
-        assert self._process.stdout
-        if line := self._process.stdout.readline():
-            return json.loads(line)
-        raise self._gone()
-
-    def _gone(self) -> Exception:
-        if self.stopping.is_set():
-            return Stopped()
-        code = self._process.wait()
-        if self._ready:
-            return MemwatchError(f"the process that starts workers ended with {code}; run again")
-        lines = self.log.read_text(errors="replace").splitlines() if self.log.exists() else []
-        return MemwatchError(
-            f"TensorFlow could not be imported ({lines[-1] if lines else f'exit {code}'}); "
-            "check `python -c 'import tensorflow, keras'`"
-        )
-
-
-class Stopped(Exception):
-    """The run is being ended, so the worker is gone."""
+        """Ends every worker. Calls into them raise `Stopped`."""
+        self._stopping.set()
+        for launcher in list(self._by_preload.values()):
+            launcher.stop()

@@ -1,8 +1,8 @@
-"""The parent's handle on one worker, which enforces its limits."""
+"""memwatch's handle on one worker, which enforces its limits."""
 
 import contextlib
+import inspect
 import os
-import secrets
 import signal
 import sys
 import tempfile
@@ -10,27 +10,31 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from multiprocessing.connection import Client
 from pathlib import Path
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
+from memwatch.agent.process_tree import kill_family
+from memwatch.agent.steps.worker_main import OUTPUT_FILE, STACKS_FILE, Call, Returned, type_hints
+from memwatch.agent.steps.worker_session import WorkerSession
+from memwatch.channel import Channel
 from memwatch.model import Failure
+from memwatch.model.events import Event
 from memwatch.probes.process import family_memory
-from memwatch.processes.failures import failure_from_exit, traceback_from_dump
+from memwatch.processes.exits import failure_from_exit, traceback_from_dump
 from memwatch.processes.launcher import Launcher, Stopped
-from memwatch.processes.processes import kill_family
-from memwatch.processes.worker_main import OUTPUT_FILE, STACKS_FILE
+from memwatch.processes.listener import Listener
 from memwatch.units import format_number, format_size
 
-Held = TypeVar("Held")
 Value = TypeVar("Value")
 Arguments = ParamSpec("Arguments")
 
 SILENCE_SECONDS = 300
 """Without a timeout, one set-up or one iteration that takes this long counts as a hang."""
 _POLL_SECONDS = 0.05
+_EXIT_SECONDS = 2.0
 _KEPT_OUTPUT = 4000
 _LARGEST_OUTPUT_FILE = 8 << 20
 
@@ -50,8 +54,8 @@ class Limits:
     """Set when a worker that this one depends on has gone."""
 
 
-class Worker(Generic[Held]):
-    """A process that holds one object. `spawn_with` asks for no fork, and adds variables."""
+class Worker:
+    """With `spawn_with`, it is a new interpreter with those variables added, and not a fork."""
 
     def __init__(
         self,
@@ -63,17 +67,15 @@ class Worker(Generic[Held]):
     ) -> None:
         self._launcher, self._limits, self._on_output = launcher, limits, on_output
         self._folder = Path(tempfile.mkdtemp(prefix="", dir=launcher.scratch))
-        self._address = (
-            rf"\\.\pipe\memwatch-{secrets.token_hex(8)}"
-            if sys.platform == "win32"
-            else str(self._folder / "channel")
-        )
-        self._channel: Any = None
+        self._listener = Listener(self._folder)
+        self._channel: Channel | None = None
+        self.on_event: Callable[[Event], object] = lambda event: None
+        """Takes the events that the worker sends during a call."""
         self._output_read = 0
         self._output_tail = ""
         self._busy = False
         self.pid, self.forked = launcher.request(
-            "start", str(self._folder), self._address, spawn_with
+            "start", str(self._folder), self._listener.address, spawn_with
         )
         self._started = self._checked = time.monotonic()
 
@@ -85,53 +87,54 @@ class Worker(Generic[Held]):
             if self._channel and not self._busy:
                 with contextlib.suppress(OSError):
                     self._channel.send(None)
-                    self._channel.poll(2)  # returns when its exit handlers have run
+                    self._channel.has_message(_EXIT_SECONDS)  # until its exit handlers have run
             self._launcher.request("end", self.pid)
             self._read_output()
         except Exception:
             kill_family(self.pid)  # the launcher is gone, and may not have done it
         finally:
+            self._listener.close()
             if self._channel:
                 self._channel.close()
 
-    def build(
-        self, kind: Callable[Arguments, Held], *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> None:
-        """Make the object that the worker holds."""
-        while self._channel is None:
-            try:
-                self._channel = Client(self._address)
-            except OSError:
-                self._check(self._started)
-                time.sleep(0.005)
-        self._exchange(kind, args)
-
     def call(
         self,
-        method: Callable[Concatenate[Held, Arguments], Value],
+        function: Callable[Concatenate[WorkerSession, Arguments], Value],
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Value:
-        return cast(Value, self._exchange(method, args))
+        """Calls a function in the worker, with the worker's session as its first argument."""
+        _, *arguments = inspect.signature(function).bind(None, *args, **kwargs).arguments.items()
+        reply = self._exchange(
+            Call(f"{function.__module__}:{function.__qualname__}", dict(arguments))
+        )
+        if reply.failure:
+            raise self._failed(reply.failure)
+        value: Value = msgspec.convert(reply.value, type_hints(function)["return"])
+        return value
 
-    def _exchange(self, function: object, arguments: tuple[object, ...]) -> object:
+    def _exchange(self, call: Call) -> Returned:
         asked = time.monotonic()
+        while self._channel is None:
+            self._channel = self._listener.accept(_POLL_SECONDS)
+            self._check(asked)
         self._busy = True
         try:
-            self._channel.send((function, arguments))
-            self._check(asked)
-            while not self._channel.poll(self._limits.poll_seconds):
+            self._channel.send(call)
+            while True:
                 self._check(asked)
-            value = self._channel.recv()
-        except (EOFError, OSError):
-            for _ in range(40):
+                if self._channel.has_message(self._limits.poll_seconds):
+                    message = self._channel.receive(Returned | Event)
+                    if isinstance(message, Returned):
+                        self._busy = False
+                        return message
+                    self.on_event(message)
+        except OSError:
+            deadline = time.monotonic() + _EXIT_SECONDS
+            while time.monotonic() < deadline:  # if it is exiting, its exit code says more
                 time.sleep(_POLL_SECONDS)
                 self._check(asked)
             raise self._failed(Failure("exit", "it closed memwatch's connection to it")) from None
-        self._busy = False
-        if isinstance(value, Failure):
-            raise self._failed(value)
-        return value
 
     def _check(self, asked: float) -> None:
         now = time.monotonic()
@@ -145,7 +148,7 @@ class Worker(Generic[Held]):
         if code is not None:
             raise self._failed(failure_from_exit(code, self._read(STACKS_FILE)))
         if self._limits.abandoned and self._limits.abandoned.is_set():
-            raise self._failed(Failure("exit", "it was ended, since another worker had failed"))
+            raise self._failed(Failure("exit", "it was ended, because another worker had failed"))
         memory, seconds = self._limits.memory, self._limits.seconds
         if family_memory(self.pid, memory) > memory:
             cause = f"it passed its memory cap of {format_size(memory)}; see --max-memory"
@@ -158,7 +161,7 @@ class Worker(Generic[Held]):
             raise self._failed(Failure("timeout", cause, self._last_stack()))
 
     def _last_stack(self) -> str:
-        """Ask where the worker is, then end it at once: it may be growing fast."""
+        """Asks where the worker is, and then ends it at once, because it may be growing fast."""
         if sys.platform != "win32":
             with contextlib.suppress(OSError):
                 os.kill(self.pid, signal.SIGUSR1)

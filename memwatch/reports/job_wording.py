@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from memwatch.model import SIGNALS, Call, Drift, Forecast, Job, Performance, Plan, Result
+from memwatch.model import SIGNALS, Call, Drift, Forecast, Job, Performance, Phase, Plan, Result
+from memwatch.model.job import START_UP
 from memwatch.model.log_findings import GIVEN
 from memwatch.reports.text import Row
 from memwatch.units import counted, format_duration, format_number, format_size
 
 _LEAST_SHARE = 0.005
 _MOST_CALL_ROWS = 40
+_LEAST_PHASE_SHARE, _MOST_PHASE_ROWS = 0.05, 8
 
 
 def job_rows(result: Result, job: Job) -> Iterator[Row]:
@@ -22,9 +24,9 @@ def job_rows(result: Result, job: Job) -> Iterator[Row]:
         return
     rates = [f"{format_size(result.bytes_per_iteration)} {result.per_unit}"]
     if job.bytes_per_step is not None:
-        rates.append(f"{format_size(job.bytes_per_step)} a step")
+        rates.append(f"{format_size(job.bytes_per_step)} per step")
     if result.bytes_per_hour is not None:
-        rates.append(f"{format_size(result.bytes_per_hour)} an hour")
+        rates.append(f"{format_size(result.bytes_per_hour)} per hour")
     is_noise = result.verdict != "inconclusive" and not result.growth
     yield Row("rate", ", ".join(rates) + (" (within the noise)" if is_noise else ""))
     if job.tolerance_share:
@@ -46,6 +48,29 @@ def job_forecast_row(result: Result, job: Job, forecast: Forecast) -> Row:
             is_beyond = forecast.iteration > job.planned
             text += f"{', but the job ends at' if is_beyond else ' of'} {job.first + job.planned:,}"
     return Row("forecast", text + whose)
+
+
+def phase_rows(result: Result) -> Iterator[Row]:
+    """The table of a job with several phases. Parts that changed little share one row."""
+    phases = result.phases
+    least = _LEAST_PHASE_SHARE * max((sample.resident for sample in result.samples), default=0)
+    notable = [phase for phase in phases if phase.verdict or abs(phase.bytes) >= least]
+    if sum(phase.name != START_UP for phase in notable) < 2:
+        return
+    notable.sort(key=lambda phase: (phase.verdict != "leak", -abs(phase.bytes)))
+    shown = [phase for phase in phases if phase in notable[:_MOST_PHASE_ROWS]]
+    if rest := [phase for phase in phases if phase not in shown]:
+        shown.append(_sum_of(rest, "the other parts"))
+    for index, phase in enumerate([*shown, _sum_of(phases, "the whole job, in resident memory")]):
+        figures = (
+            f"{format_duration(phase.seconds):>10} {format_size(phase.bytes, signed=True):>10}"
+        )
+        text = f"{figures}  {phase.verdict or '':13} {phase.name}"
+        yield Row("" if index else "phases", text, is_code=True)
+
+
+def _sum_of(phases: Sequence[Phase], name: str) -> Phase:
+    return Phase(name, sum(p.seconds for p in phases), sum(p.bytes for p in phases))
 
 
 def call_rows(calls: Sequence[Call]) -> Iterator[Row]:
@@ -93,8 +118,8 @@ def plan_rows(plan: Plan) -> Iterator[Row]:
 
 def performance_rows(result: Result, performance: Performance) -> Iterator[Row]:
     examples = performance.examples_per_second
-    pace = f"{counted(performance.steps_per_second, 'step')} a second"
-    pace += f", {counted(examples, 'example')} a second" if examples else ""
+    pace = f"{counted(performance.steps_per_second, 'step')} per second"
+    pace += f", {counted(examples, 'example')} per second" if examples else ""
     yield Row("throughput", f"{pace}; {_drift(performance.throughput_drift)}")
     median, p99 = (_latency(s) for s in (performance.median_seconds, performance.p99_seconds))
     yield Row("latency", f"median {median}; {_drift(performance.median_drift)}")

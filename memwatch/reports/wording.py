@@ -6,6 +6,7 @@ from typing import Literal
 
 from memwatch.model import (
     SIGNALS,
+    WORST_FIRST,
     Comparison,
     Diagnosis,
     Environment,
@@ -25,7 +26,6 @@ from memwatch.units import counted, format_number, format_size
 _MOST_SITES = 3
 _MOST_NAMES = 8
 _ESSENTIAL = ("allocated at", "held by", "try", "forecast")
-_WORST_FIRST = ("leak", "error", "inconclusive", "fragmentation", "bounded", "clean")
 
 
 def outcome(run: Run) -> str:
@@ -48,7 +48,7 @@ def tone(result: Result) -> Literal["bad", "wary", "good"]:
 def worst_first(results: Sequence[Result]) -> list[Result]:
     def rank(result: Result) -> tuple[bool, int, float]:
         rate = result.bytes_per_iteration if result.verdict == "leak" else 0
-        return not result.exit_code, _WORST_FIRST.index(result.verdict), -rate
+        return not result.exit_code, WORST_FIRST.index(result.verdict), -rate
 
     return sorted(results, key=rank)
 
@@ -61,7 +61,7 @@ def verdict_label(result: Result) -> str:
 
 
 def growth_label(result: Result) -> str:
-    """Growth an iteration, short enough for a table."""
+    """The growth per iteration, short enough for a table."""
     if result.verdict == "error" or not (result.samples or result.verdict == "leak"):
         return ""
     if result.verdict == "leak" and not SIGNALS[result.signal].is_memory:
@@ -101,7 +101,7 @@ def detail_rows(result: Result) -> list[Row]:
     if result.accepted == "expected" and result.expected:
         rows.append(Row("expected", result.expected.reason))
     if result.failure and result.verdict != "error":
-        rows.append(Row("then failed", result.failure.cause))
+        rows.append(Row("ended", result.failure.cause))
     if result.diagnosis:
         rows += _diagnosis_rows(result, result.diagnosis)
     if result.forecast and result.job:
@@ -110,6 +110,7 @@ def detail_rows(result: Result) -> list[Row]:
         rows.append(forecast_row(result.forecast))
     if result.performance:
         rows += job_wording.performance_rows(result, result.performance)
+    rows += job_wording.phase_rows(result)
     rows += job_wording.call_rows(result.calls)
     if result.log:
         rows += log_rows(result.log)
@@ -161,7 +162,7 @@ def plain_text(result: Result, *, brief: bool = False) -> str:
 def _leak_rows(result: Result) -> Iterator[Row]:
     signal = SIGNALS[result.signal].label
     if result.bytes_per_hour and SIGNALS[result.signal].is_memory and not result.job:
-        hour = "in an hour of this loop" if result.is_measured else "an hour"
+        hour = "per hour of this loop" if result.is_measured else "per hour"
         signal += f", {format_size(result.bytes_per_hour)} {hour}"
     yield Row(
         "signal", f"{signal}; RSS {rss_label(result)} in the run" if result.is_measured else signal
@@ -193,7 +194,7 @@ def _diagnosis_rows(result: Result, diagnosis: Diagnosis) -> Iterator[Row]:
         yield from _one_leak_rows(leak, result.per_unit)
     if diagnosis.explained_share is not None and diagnosis.leaks:
         share = _percent(diagnosis.explained_share)
-        yield Row("explained", f"what was traced comes to {share} of the measured growth")
+        yield Row("explained", f"the traced growth is {share} of the measured growth")
     for remedy in diagnosis.remedies:
         yield _remedy_row(remedy, "of RSS " if result.verdict == "fragmentation" else "")
     for missing in diagnosis.missing:
@@ -235,7 +236,7 @@ def _holder(holder: Holder, per_unit: str) -> str:
 def _remedy_row(remedy: Remedy, of_what: str) -> Row:
     if remedy.bytes_per_iteration is None:
         return Row("tried", f"could not be measured: {remedy.action}")
-    left = f"{format_size(remedy.bytes_per_iteration)} {of_what}an iteration left"
+    left = f"{format_size(remedy.bytes_per_iteration)} {of_what}per iteration left"
     outcome = {"stopped": "it worked", "reduced": "it helped"}.get(remedy.outcome, "no help")
     return Row("tried", f"{remedy.action}: {outcome}, {left}")
 

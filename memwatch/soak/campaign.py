@@ -1,32 +1,37 @@
 """Planning and running the soaks of several targets."""
 
+import contextlib
 import dataclasses
-import functools
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from memwatch.agent.environment import describe_environment
+from memwatch.agent.steps import soak as in_worker
 from memwatch.errors import MemwatchError
 from memwatch.files import check_writable, file_stems
-from memwatch.model import Plan, Result, Run
-from memwatch.monitor.environment import describe_environment
-from memwatch.monitor.observer import Observer
-from memwatch.monitor.remote import Workshop
-from memwatch.monitor.runner import Interrupted, Runner
+from memwatch.judge.conclusion import conclude
+from memwatch.model import Plan, Run
+from memwatch.model.events import Soaked, Started
+from memwatch.model.journal import Journal
+from memwatch.model.options import Options
+from memwatch.model.targets import Attribute, Target, Workload
 from memwatch.probes.limits import available_cores, available_memory
 from memwatch.processes.worker import Limits, WorkerFailed
-from memwatch.soak import in_worker
+from memwatch.session.observer import Observer
+from memwatch.session.runner import Runner
 from memwatch.soak.cluster import loopback_configs
-from memwatch.soak.planner import Wishes, make_plan, with_jobs
-from memwatch.soak.resources import Resources, free_gpu_memory
-from memwatch.soak.soaking import Soaking, Terms, worker_names
-from memwatch.targets.targets import Attribute, Target
-from memwatch.targets.workload import Workload
+from memwatch.soak.planner import SoakOptions, make_plan, with_jobs
+from memwatch.soak.resources import Membership, Resources, free_gpu_memory
+from memwatch.soak.soaking import TargetSoak, worker_names
+from memwatch.sources.workers import WorkerFactory
 
 _MEMORY_SHARE = 0.95
 _POLL_SECONDS = 0.5  # looking at a worker takes a few milliseconds from its cores
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Spec:
+class PlannedMachine:
     """Resources to plan for, in place of this machine's."""
 
     cores: int | None = None
@@ -36,9 +41,9 @@ class Spec:
 
     def __post_init__(self) -> None:
         if 0 in (self.memory, self.gpu_memory):
-            raise MemwatchError("a memory of 0 fits nothing; give a size such as 16GiB")
+            raise MemwatchError("nothing fits in a memory of 0; give a size such as 16GiB")
 
-    def over(self, gpus_here: int) -> Resources:
+    def resources(self, gpus_here: int) -> Resources:
         gpus = gpus_here if self.gpus is None else self.gpus
         return Resources(
             self.cores or available_cores(),
@@ -48,7 +53,7 @@ class Spec:
         )
 
 
-class Campaign:
+class SoakRunner:
     def __init__(
         self, runner: Runner, workload: Workload, observer: Observer, timeout: float | None
     ) -> None:
@@ -57,60 +62,60 @@ class Campaign:
         self._runner, self._workload, self._observer = runner, workload, observer
         self._memory = _MEMORY_SHARE * available_memory()
 
-    def plan(self, targets: list[Target], spec: Spec, wishes: Wishes) -> dict[Target, Plan]:
+    def plan(
+        self, targets: list[Target], machine: PlannedMachine, choices: SoakOptions
+    ) -> dict[Target, Plan]:
         plans = []
         for target in targets:
-            size, bare_process, gpus, has_own_strategy = self._survey(target, wishes)
-            self._workloads[target] = dataclasses.replace(
-                self._workload, has_own_strategy=has_own_strategy
-            )
-            resources = spec.over(gpus)
-            plan = make_plan(target.name, size, bare_process, resources, wishes)
+            size, bare_process, gpus, has_own_strategy = self._survey(target, choices)
+            self._workloads[target] = replace(self._workload, has_own_strategy=has_own_strategy)
+            resources = machine.resources(gpus)
+            plan = make_plan(target.name, size, bare_process, resources, choices)
             if size is None and plan.strategy == "mirrored" and isinstance(target, Attribute):
                 raise MemwatchError(
                     f"{target.name} is a step, which cannot be mirrored from outside; "
                     "give a model, or make the strategy in its own file"
                 )
             plans.append(plan)
-        return dict(zip(targets, with_jobs(plans, resources, wishes), strict=True))
+        return dict(zip(targets, with_jobs(plans, resources, choices), strict=True))
 
-    def run(self, plans: dict[Target, Plan], terms: Terms, record: Path | None) -> Run:
-        names = [
-            name
-            for target, plan in plans.items()
-            for name in worker_names(target, plan, terms.cluster).values()
-        ]
-        recordings = _recording_paths(names, record)
+    def run(
+        self,
+        plans: dict[Target, Plan],
+        options: Options,
+        cluster: Membership | None,
+        *,
+        has_tolerance: bool,
+    ) -> Run:
+        """`has_tolerance` says whether the user chose one, so that no default may replace it."""
+        names = [n for t, plan in plans.items() for n in worker_names(t, plan, cluster).values()]
+        recordings = _recording_paths(names, Path(options.record) if options.record else None)
         jobs = max(plan.jobs for plan in plans.values())
         limits = Limits(self._memory / jobs, self._timeout, poll_seconds=_POLL_SECONDS)
-        soakings = [
-            Soaking(target, plan, terms, self._workshop(target, limits), self._observer, recordings)
-            for target, plan in plans.items()
-        ]
-        self._observer.planned(names)
-        signals = self._runner.drive([soaking.run for soaking in soakings], jobs)
-        environments = (soaking.environment for soaking in soakings if soaking.environment)
-        run = Run(
-            environment=next(environments, None) or describe_environment(),
-            interrupted=bool(signals),
-            results=[result for soaking in soakings for result in soaking.results],
-        )
-        if signals:
-            raise Interrupted(run, signals[0])
-        return run
+        with contextlib.ExitStack() as stack:
+            soaks = []
+            for target, plan in plans.items():
+                soak = TargetSoak(
+                    target, plan, cluster, self._workers(target, limits), self._observer
+                )
+                stack.enter_context(
+                    soak.recording(options, recordings, has_tolerance=has_tolerance)
+                )
+                soaks.append(soak)
+            self._observer.planned(names)
+            return self._runner.run_tasks(soaks, jobs)
 
-    def _workshop(self, target: Target, limits: Limits) -> Workshop:
-        printed = functools.partial(self._observer.printed, target.name)
+    def _workers(self, target: Target, limits: Limits) -> WorkerFactory:
         workload = self._workloads.get(target, self._workload)
-        return Workshop(self._runner.launcher, limits, printed, workload)
+        return dataclasses.replace(self._runner.workers_for(target, limits), workload=workload)
 
-    def _survey(self, target: Target, wishes: Wishes) -> in_worker.Survey:
+    def _survey(self, target: Target, choices: SoakOptions) -> in_worker.Survey:
         workload = self._workload
-        if wishes.cluster or wishes.strategy == "multi-worker":
+        if choices.cluster or choices.strategy == "multi-worker":
             # A cluster of its own, for a file that reads TF_CONFIG or joins the cluster.
-            workload = dataclasses.replace(workload, cluster=loopback_configs(1)[0])
+            workload = replace(workload, cluster=loopback_configs(1)[0])
         try:
-            with self._workshop(target, Limits(self._memory, self._timeout)).bench() as worker:
+            with self._workers(target, Limits(self._memory, self._timeout)).worker() as worker:
                 return worker.call(in_worker.survey, target, workload)
         except WorkerFailed as failed:
             cause = failed.failure.cause.partition("; see --")[0]
@@ -120,11 +125,13 @@ class Campaign:
 
 
 def not_run(plans: dict[Target, Plan]) -> Run:
-    results = [
-        Result(name=target.name, verdict="inconclusive", summary="planned, not run", plan=plan)
-        for target, plan in plans.items()
-    ]
-    return Run(environment=describe_environment(), results=results)
+    """The result of a dry run."""
+    results, options, environment = [], Options(), describe_environment()
+    for target, plan in plans.items():
+        journal = Journal(Started.of("steps", target.name, options, environment))
+        journal.add(Soaked(plan, None))
+        results.append(conclude(journal, options))
+    return Run(environment=environment, results=results)
 
 
 def _recording_paths(names: list[str], record: Path | None) -> dict[str, Path]:

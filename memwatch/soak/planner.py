@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from memwatch.adapter.sizing import ModelSize
 from memwatch.errors import MemwatchError
+from memwatch.frameworks.tensorflow_support.sizing import ModelSize
 from memwatch.model import Plan, Strategy
 from memwatch.soak.prediction import Peak, predict_peak
 from memwatch.soak.resources import Membership, Resources
@@ -22,8 +22,8 @@ _CORES_PER_JOB = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wishes:
-    """None leaves the choice to the plan."""
+class SoakOptions:
+    """The flags that override a plan. None leaves the choice to the planner."""
 
     seconds: float | None = None
     iterations: int | None = None
@@ -41,29 +41,29 @@ class Wishes:
 
 
 def make_plan(
-    name: str, size: ModelSize | None, bare_process: int, resources: Resources, wishes: Wishes
+    name: str, size: ModelSize | None, bare_process: int, resources: Resources, choices: SoakOptions
 ) -> Plan:
     """For one target alone. `size` is None where the target is a step."""
-    strategy, replicas, why = _strategy(size, resources, wishes)
+    strategy, replicas, why = _strategy(size, resources, choices)
     reasons = {"strategy": why}
     plan = Plan(
         batch_size=None,
-        iterations=wishes.iterations,
-        seconds=wishes.seconds or DEFAULT_SECONDS,
+        iterations=choices.iterations,
+        seconds=choices.seconds or DEFAULT_SECONDS,
         strategy=strategy,
         replicas=replicas,
         jobs=1,
         predicted_peak_bytes=None,
         reasons=reasons,
     )
-    if wishes.seconds or wishes.iterations:
+    if choices.seconds or choices.iterations:
         reasons["length"] = _ASKED
     if size is None:
-        if wishes.batch_size:
+        if choices.batch_size:
             raise MemwatchError(f"{name} is a step, with data of its own; drop --batch-size")
         return plan
-    fit = _Fit(size, bare_process, resources, plan, _processes(plan, wishes))
-    batch_size, reasons["batch size"] = fit.batch_size(name, wishes.batch_size)
+    fit = _Fit(size, bare_process, resources, plan, _processes(plan, choices))
+    batch_size, reasons["batch size"] = fit.batch_size(name, choices.batch_size)
     reasons["predicted peak"] = fit.parts(batch_size)
     if "length" not in reasons:
         traffic = size.weights + size.optimizer_state + batch_size * size.activations
@@ -73,13 +73,13 @@ def make_plan(
     return replace(plan, batch_size=batch_size, predicted_peak_bytes=fit.on_host(batch_size))
 
 
-def with_jobs(plans: list[Plan], resources: Resources, wishes: Wishes) -> list[Plan]:
+def with_jobs(plans: list[Plan], resources: Resources, choices: SoakOptions) -> list[Plan]:
     """How many of these targets run at once."""
-    largest = max((plan.predicted_peak_bytes or 0) * _processes(plan, wishes) for plan in plans)
+    largest = max((plan.predicted_peak_bytes or 0) * _processes(plan, choices) for plan in plans)
     by_memory = int(_HEADROOM * resources.memory // largest) if largest else len(plans)
     bounds = [
         (len(plans), f"there {'is one target' if len(plans) == 1 else 'are no more targets'}"),
-        (1 if wishes.cluster else len(plans), "a cluster runs one model at a time"),
+        (1 if choices.cluster else len(plans), "a cluster runs one model at a time"),
         (1 if resources.gpus else len(plans), "jobs that share a GPU would slow each other"),
         (
             resources.cores // _CORES_PER_JOB,
@@ -88,8 +88,8 @@ def with_jobs(plans: list[Plan], resources: Resources, wishes: Wishes) -> list[P
         (by_memory, f"no more fit in {format_size(resources.memory)}"),
     ]
     jobs, why = min(((max(1, most), why) for most, why in bounds), key=lambda bound: bound[0])
-    if wishes.jobs:
-        jobs, why = min(wishes.jobs, 1 if wishes.cluster else len(plans)), _ASKED
+    if choices.jobs:
+        jobs, why = min(choices.jobs, 1 if choices.cluster else len(plans)), _ASKED
         if jobs > 1 and jobs * largest > resources.memory:
             raise MemwatchError(
                 f"{jobs} jobs of up to {format_size(largest)} cannot fit in "
@@ -98,27 +98,27 @@ def with_jobs(plans: list[Plan], resources: Resources, wishes: Wishes) -> list[P
     return [replace(plan, jobs=jobs, reasons=plan.reasons | {"jobs": why}) for plan in plans]
 
 
-def _processes(plan: Plan, wishes: Wishes) -> int:
+def _processes(plan: Plan, choices: SoakOptions) -> int:
     """On this machine."""
-    return plan.replicas if plan.strategy == "multi-worker" and not wishes.cluster else 1
+    return plan.replicas if plan.strategy == "multi-worker" and not choices.cluster else 1
 
 
 def _strategy(
-    size: ModelSize | None, resources: Resources, wishes: Wishes
+    size: ModelSize | None, resources: Resources, choices: SoakOptions
 ) -> tuple[Strategy, int, str]:
-    cluster, asked, gpus = wishes.cluster, wishes.strategy, resources.gpus
+    cluster, asked, gpus = choices.cluster, choices.strategy, resources.gpus
     if cluster and asked in (None, "multi-worker"):
         return "multi-worker", cluster.workers, f"TF_CONFIG makes this worker {cluster.worker}"
     if asked == "multi-worker":
-        return asked, wishes.replicas or 2, f"{_ASKED}, with each worker on this machine"
-    if asked == "mirrored" or (asked is None and (wishes.replicas or 1) > 1):
-        replicas = wishes.replicas or (gpus if gpus > 1 else 2)
+        return asked, choices.replicas or 2, f"{_ASKED}, with each worker on this machine"
+    if asked == "mirrored" or (asked is None and (choices.replicas or 1) > 1):
+        replicas = choices.replicas or (gpus if gpus > 1 else 2)
         return (
             "mirrored",
             replicas,
             f"{_ASKED}, on {'GPUs' if gpus >= replicas else 'logical CPUs'}",
         )
-    if asked or wishes.replicas:
+    if asked or choices.replicas:
         return "default", 1, _ASKED
     if size is None:
         return "default", 1, "a step places its own work"
@@ -155,7 +155,7 @@ class _Fit:
                 why = f"more would take over {_HEADROOM:.0%} of {format_size(room)}"
             elif not self._on_gpus and self._is_slow(batch_size):
                 cores = counted(self.resources.cores, "core")
-                why = f"on {cores}, more would leave few steps, and a leak shows by the step"
+                why = f"on {cores}, more would leave few steps, and a leak is measured per step"
             else:
                 break
         return batch_size, why

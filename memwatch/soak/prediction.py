@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from memwatch.adapter.sizing import ModelSize
+from memwatch.frameworks.tensorflow_support.sizing import ModelSize
 
 _RUNTIME = 45 << 20
 

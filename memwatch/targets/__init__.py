@@ -1,1 +1,1 @@
-"""Scenarios, and the targets that name them."""
+"""From what the user typed to the targets that workers load."""

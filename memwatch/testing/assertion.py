@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from memwatch.model import Result
-from memwatch.monitor.in_process import measure_here
-from memwatch.monitor.settings import Settings
+from memwatch.model.options import Options
 from memwatch.reports.text import printable
 from memwatch.reports.wording import plain_text
+from memwatch.session.in_process import measure_here
 from memwatch.testing.captures import Captures
-from memwatch.units import parse_seconds, parse_size
+from memwatch.units import parse_size
 
 
 def assert_no_leak(
@@ -26,15 +26,15 @@ def assert_no_leak(
     Raises AssertionError, with the explanation, on a leak and on an inconclusive result.
     """
     __tracebackhide__ = True
-    settings = Settings(
+    options = Options().updated(
         epochs=epochs,
         iterations=iterations,
-        budget=None if budget is None else parse_seconds(budget),
+        budget=budget,
         tolerance=parse_size(tolerance),
         allow_known=allow_known,
         explain=explain,
     )
-    result = measure_here(step, settings, before_each=Captures().rewind)
+    result = measure_here(step, options, before_each=Captures().rewind)
     if result.exit_code:
         raise AssertionError(printable(plain_text(result)))
     return result

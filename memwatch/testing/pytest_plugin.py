@@ -54,14 +54,14 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
 
 def _check(item: pytest.Item, step: Callable[[], object], **options: Any) -> object:
     __tracebackhide__ = True
-    from memwatch.config import find_config
+    from memwatch.settings import find_settings
     from memwatch.testing.assertion import assert_no_leak
 
     try:
         for unknown in options.keys() - set(_OPTIONS):
             hint = nearest(unknown, _OPTIONS) or f"the options are {', '.join(_OPTIONS)}"
             raise MemwatchError(f"unknown option {unknown}; {hint}")
-        configured = find_config(item.config.rootpath).settings_for(item.nodeid)
+        configured = find_settings(item.config.rootpath).values_for(item.nodeid)
         defaults = {name: value for name, value in configured.items() if name in _OPTIONS}
         return assert_no_leak(step, **defaults | options)
     except MemwatchError as error:

@@ -49,11 +49,11 @@ def test_a_snippet_is_measured_and_explained(project):
     (result,) = done.saved["results"]
     assert done.returncode == 1
     assert done.saved["format"] == 1
-    assert done.saved["environment"]["tensorflow"]
+    assert done.saved["environment"]["tensorflow"] is None
     assert result["interval"][0] <= result["bytes_per_iteration"] <= result["interval"][1]
     assert result["bytes_per_iteration"] == pytest.approx(552, rel=0.02)
     assert "<code>:1   kept.append(bytes(500))" in done.stdout
-    assert "snippet.kept  (list, +1 item an iteration)" in done.stdout
+    assert "snippet.kept  (list, +1 item per iteration)" in done.stdout
 
 
 @pytest.mark.slow
@@ -86,7 +86,16 @@ def test_a_users_keras_py_does_not_replace_keras(project):
 @pytest.mark.slow
 def test_a_terminal_gets_live_progress(project):
     ours, theirs = pty.openpty()
-    command = [*project.command, "run", "-c", "'[bold]x'", "--preset", "quick"]
+    command = [
+        *project.command,
+        "run",
+        "--setup",
+        "import keras",
+        "-c",
+        "'[bold]x'",
+        "--preset",
+        "quick",
+    ]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
         os.close(theirs)

@@ -24,7 +24,7 @@ def test_compare_takes_baselines_and_runs_and_needs_no_tensorflow(saved):
         assert saved.memwatch("compare", f"{old}.json", f"{new}.json", **hidden).returncode == 0
     done = saved.memwatch("compare", "base.json", "worse.json", "--report", "out", **hidden)
     assert done.returncode == 1
-    assert "rose from 1,000 B an iteration to 1.95 KiB" in done.stdout
+    assert "rose from 1,000 B per iteration to 1.95 KiB" in done.stdout
     assert "in the baseline, but not run: b" in done.stdout
     assert sorted(path.name for path in (saved.folder / "out").iterdir()) == [
         *("a.png", "a.svg", "annotations.txt", "index.html", "junit.xml", "run.json"),
@@ -97,8 +97,8 @@ def test_a_damaged_file_gets_one_line_and_never_passes(saved, file, edit, words)
     [
         ("run --all --baseline none.json", "cannot read none.json"),
         ("run --all --baseline base.json --json base.json", "would overwrite base.json"),
-        ("run --all --shard 3/2", "no shard"),
-        ("run --all --shard 1/2 --save-baseline b.json", "one shard is no baseline"),
+        ("run --all --shard 3/2", "is not a shard"),
+        ("run --all --shard 1/2 --save-baseline b.json", "not a whole baseline"),
         ("compare base.json same.json --margin 25", "add a % sign"),
         ("merge same.json worse.json", "a is in both"),
         ("report base.json", "is a baseline"),

@@ -36,7 +36,7 @@ def test_list_shows_descriptions_and_marks(project):
         ("run --all --json .", "it is a folder"),
         ("run --all --report file", "cannot write file/"),
         ("run trian.py:step", "no such file: trian.py; did you mean train.py?"),
-        ("run train.py:", "half a target"),
+        ("run train.py:", "not a whole target"),
         ("run -c (", "not Python"),
         ("run --setup x=1", "--setup goes with -c"),
         ("list train.py", "registers no scenario; name a function, as in train.py:step"),

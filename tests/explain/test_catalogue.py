@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from memwatch.explain.catalogue import entries
-from memwatch.targets.builtin import builtin_scenarios
+from memwatch.agent.builtin import builtin_scenarios
+from memwatch.frameworks.registry import SUPPORTED
 
-NAMES = [entry.name for entry in entries()]
+NAMES = [entry.name for framework in SUPPORTED for entry in framework.catalogue()]
 # Counts and not a budget, so that a busy machine sees as much as an idle one.
 SLOW = {"PredictLoop": 24, "ExhaustedDataset": 50, "DatasetMap": 20, "CustomGradient": 20}
 

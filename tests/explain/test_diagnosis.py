@@ -117,7 +117,7 @@ def test_a_leak_that_no_tracer_sees_is_found_beside_a_held_one(results):
 def test_the_verdict_stands_when_explaining_fails(shared_project, done, results):
     assert (results["aborts"]["verdict"], done.returncode) == ("leak", 1)
     assert shared_project.exit_code_alone(done, results["aborts"]["name"]) == 1
-    assert "the explanation did not finish: it was ended by SIGABRT" in done.stdout
+    assert "the explanation did not finish: stopped by SIGABRT" in done.stdout
 
 
 @pytest.mark.slow

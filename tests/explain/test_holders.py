@@ -9,15 +9,15 @@ import weakref
 import numpy as np
 import pytest
 
-from memwatch.adapter.objects import TensorFlowObjects
-from memwatch.explain import containers
-from memwatch.explain.caps import CapWatch
+from memwatch.explain import advice, containers
+from memwatch.explain.caps import cap_lengths, filling_caps
 from memwatch.explain.heap_tree import HeapTree
 from memwatch.explain.holders import HolderSearch
 from memwatch.explain.paths import follow
 from memwatch.explain.user_code import UserCode
+from memwatch.frameworks.objects import FrameworkObjects
 
-FRAMEWORK = TensorFlowObjects()
+OBJECTS = FrameworkObjects()
 
 
 class OneModule(UserCode):
@@ -34,17 +34,25 @@ def load(monkeypatch):
         monkeypatch.setitem(sys.modules, "app", app)
         exec(compile(f"{set_up}\ndef step():\n    {body}", "app.py", "exec"), vars(app))
         app.step()
-        return app.step, OneModule(app.step, FRAMEWORK)
+        return app.step, OneModule(app.step)
 
     return load
 
 
+def walk(step, code, seconds=60):
+    return HeapTree([("step", step), *code.running_frames()], code, OBJECTS, seconds)
+
+
 def holders(step, code):
-    before = HeapTree(step, code, FRAMEWORK, 60).census()
+    return [growing.holder for growing in search(step, code)]
+
+
+def search(step, code):
+    before = walk(step, code).census()
     for _ in range(50):
         step()
-    tree = HeapTree(step, code, FRAMEWORK, 60)
-    return [growing.holder for growing in HolderSearch(tree, before, 50, FRAMEWORK).find()]
+    tree = walk(step, code)
+    return HolderSearch(tree, before, 50, OBJECTS).find()
 
 
 @pytest.mark.parametrize(
@@ -127,7 +135,7 @@ del inner
 
 def test_a_walk_ends_when_its_time_is_up(load):
     step, code = load("a = [[] for _ in range(50_000)]", "pass")
-    assert not HeapTree(step, code, FRAMEWORK, 0).complete
+    assert not walk(step, code, seconds=0).complete
 
 
 def test_only_a_container_that_is_itself_filling_counts_as_capped(load):
@@ -139,10 +147,24 @@ def test_only_a_container_that_is_itself_filling_counts_as_capped(load):
         "[add(bytes(99)) for add in (filling.append, full.append, of_lists[0].append, no_cap.put)]"
     )
     step, code = load(set_up, body)
-    watch = CapWatch(step, code, FRAMEWORK)
+    before = cap_lengths(walk(step, code))
     for _ in range(50):
         step()
-    caps = [cap for cap in watch.filling(50, None) if cap.path.startswith("app")]
+    caps = [cap for _, cap in filling_caps(walk(step, code), before, 50)]
     assert [(cap.path, cap.limit, cap.items_per_iteration) for cap in caps] == [
         ("app.filling", 1000, 1)
     ]
+
+
+@pytest.mark.parametrize(
+    ("set_up", "item", "words"),
+    [
+        ("import logging", "logging.NullHandler()", "add the handler once"),
+        ("class Oops(Exception): pass", "Oops()", "keep str(error)"),
+        ("class MeanSquaredError: pass", "MeanSquaredError()", "bound the list"),
+        ("", "bytes(99)", "bound the list"),
+    ],
+)
+def test_advice_follows_the_types_of_the_items_and_not_any_name(load, set_up, item, words):
+    (growing,) = search(*load(f"{set_up}\nhandlers = []", f"handlers.append({item})"))
+    assert advice.for_holder(growing).startswith(words)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from memwatch.explain.loop import ExplainedLoop
 from memwatch.explain.native_tracing import native_growth
-from memwatch.explain.scene import Scene
 
 
 def test_what_each_call_replaces_cancels_and_the_leak_stays():
@@ -21,7 +21,7 @@ def test_what_each_call_replaces_cancels_and_the_leak_stays():
             replace()
         return calls
 
-    found = native_growth(Scene(None, advance, None, None), 1000, with_frames=False)
+    found = native_growth(ExplainedLoop(None, advance, None), 1000, with_frames=False)
     rates = {
         name: sum(entry.bytes_per_iteration for entry in found if name in entry.functions)
         for name in ("leak", "replace")

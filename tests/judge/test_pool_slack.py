@@ -10,6 +10,7 @@ from memwatch.judge.signals import find_trends
 from memwatch.judge.verdict import judge
 
 SOAKS = json.loads((Path(__file__).parent.parent / "samples" / "bert-pool.json").read_text())
+NO_LEAK = ("clean", "bounded", "inconclusive")
 
 
 def samples_of(steps, device):
@@ -24,7 +25,7 @@ def verdict_on(steps, device):
 @pytest.mark.parametrize("soak", SOAKS)
 def test_a_wandering_pool_is_no_leak_wherever_the_run_ends(soak):
     for length in range(6, len(soak["steps"]) + 1):
-        assert verdict_on(soak["steps"][:length], soak["device"][:length]).verdict != "leak"
+        assert verdict_on(soak["steps"][:length], soak["device"][:length]).verdict in NO_LEAK
 
 
 @pytest.mark.parametrize("soak", SOAKS)

@@ -197,4 +197,4 @@ def test_a_full_cache_whose_table_is_resized_once_more_is_no_leak(entries, later
     def heap(i):
         return 300 * min(i, entries) + share * 300 * entries * (i > later * entries)
 
-    assert verdict_on(heap=heap).verdict != "leak"
+    assert verdict_on(heap=heap).verdict in ("bounded", "inconclusive")

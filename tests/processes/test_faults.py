@@ -77,10 +77,10 @@ def test_a_fault_is_an_error_with_its_cause_and_its_samples(done, name):
 
 
 @pytest.mark.parametrize("name", ["raises", "exits", "segfaults", "hangs", "balloons"])
-def test_the_traceback_is_the_users_alone(done, name):
+def test_the_traceback_is_the_users_alone(done, name, shared_project):
     traceback = done.results[f"p.py:{name}"]["failure"]["traceback"]
     assert f"in {name}" in traceback
-    assert "memwatch" not in traceback
+    assert shared_project.package not in traceback
 
 
 def test_what_a_failing_scenario_printed_is_shown(done):

@@ -32,7 +32,7 @@ def test_the_terminal_shows_text_as_text(hostile_run):
     console = Console(file=io.StringIO(), width=1000)
     print_run(hostile_run, console, verbose=True)
     output = console.file.getvalue()
-    assert f"leak (regressed)  {SHOWN}  900 B an iteration" in output
+    assert f"leak (regressed)  {SHOWN}  900 B per iteration" in output
     assert "\x1b" not in output
     assert not any(line.lstrip().startswith("::") for line in output.splitlines())
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from memwatch.targets.builtin import builtin_scenarios, suite_names
+from memwatch.agent.builtin import builtin_scenarios, suite_names
 
 CONVOLVED = np.full((10, 30, 30, 32), 27.0)
 VALUES = {

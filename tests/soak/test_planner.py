@@ -2,17 +2,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memwatch.adapter.sizing import ModelSize
 from memwatch.errors import MemwatchError
-from memwatch.soak.planner import Wishes, make_plan, with_jobs
+from memwatch.frameworks.tensorflow_support.sizing import ModelSize
+from memwatch.soak.planner import SoakOptions, make_plan, with_jobs
 from memwatch.soak.resources import Membership, Resources
 
 MIB, GIB = 1 << 20, 1 << 30
 RESNET = ModelSize(25_000_000, 100 * MIB, 9 * MIB, 200 * MIB, 200 * MIB, 3 * MIB, 2000, True, None)
 
 
-def planned(resources, size=RESNET, **wishes):
-    return make_plan("net", size, 300 * MIB, resources, Wishes(**wishes))
+def planned(resources, size=RESNET, **choices):
+    return make_plan("net", size, 300 * MIB, resources, SoakOptions(**choices))
 
 
 def peak_at(batch_size):
@@ -28,7 +28,7 @@ def test_a_plan_fits_and_more_memory_never_shrinks_the_batch(cores, gibibytes):
 
 def test_each_choice_has_its_reason():
     resources = Resources(64, 8 * GIB)
-    (plan,) = with_jobs([planned(resources)], resources, Wishes())
+    (plan,) = with_jobs([planned(resources)], resources, SoakOptions())
     assert set(plan.reasons) == {"batch size", "length", "strategy", "jobs", "predicted peak"}
     assert "70% of 8 GiB" in plan.reasons["batch size"]
     assert (plan.seconds, plan.iterations > 0) == (600, True)
@@ -63,11 +63,11 @@ def test_on_a_gpu_the_card_bounds_the_batch():
 def test_jobs_follow_cores_and_memory(cores, memory, jobs):
     resources = Resources(cores, memory * peak_at(6))
     plans = [planned(resources, batch_size=6)] * 6
-    assert with_jobs(plans, resources, Wishes())[0].jobs == jobs
+    assert with_jobs(plans, resources, SoakOptions())[0].jobs == jobs
 
 
 @pytest.mark.parametrize(
-    ("resources", "wishes", "way_out"),
+    ("resources", "choices", "way_out"),
     [
         (Resources(2, GIB), {}, "there is 1 GiB; use a larger machine"),
         (Resources(2, 8 * GIB), {"batch_size": 512}, "give a smaller --batch-size"),
@@ -75,9 +75,9 @@ def test_jobs_follow_cores_and_memory(cores, memory, jobs):
         (Resources(2, 64 * GIB, 1, 256 * MIB), {}, "of GPU memory"),
     ],
 )
-def test_what_cannot_fit_is_refused_with_the_figures(resources, wishes, way_out):
+def test_what_cannot_fit_is_refused_with_the_figures(resources, choices, way_out):
     with pytest.raises(
         MemwatchError, match=r"cannot fit.* needs about .*25,000,000 param"
     ) as error:
-        planned(resources, **wishes)
+        planned(resources, **choices)
     assert way_out in str(error.value)

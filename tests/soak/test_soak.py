@@ -4,9 +4,9 @@ import runpy
 
 import pytest
 
-from memwatch.adapter.models import KerasModel
-from memwatch.adapter.sizing import size_of, without_allocating
-from memwatch.targets.builtin import builtin_scenarios, suite_names
+from memwatch.agent.builtin import builtin_scenarios, suite_names
+from memwatch.frameworks.tensorflow_support.models import KerasModel
+from memwatch.frameworks.tensorflow_support.sizing import size_of, without_allocating
 
 SCENARIOS = """
     import json, os
@@ -94,7 +94,7 @@ def test_mirrored_trains_on_logical_cpus_and_ends_by_count(project):
     assert (result["iterations"], result["plan"]["replicas"], result["failure"]) == (150, 2, None)
     speed = result["performance"]
     assert speed["examples_per_second"] == pytest.approx(8 * speed["steps_per_second"])
-    assert result["verdict"] != "leak"
+    assert result["verdict"] in ("clean", "bounded", "inconclusive")
     assert any("collective ops" in note for note in result["notes"])
 
 
@@ -104,7 +104,7 @@ def test_two_workers_each_record_and_the_one_that_leaks_is_named(project):
     done = soak(project, "cluster.py:uneven", *flags)
     first, second = done.results.values()
     assert (done.returncode, first["iterations"], second["iterations"]) == (1, 1200, 1200)
-    assert first["verdict"] != "leak" == second["verdict"]
+    assert first["verdict"] in ("clean", "bounded", "inconclusive") and second["verdict"] == "leak"
     assert second["bytes_per_iteration"] == pytest.approx(20_000, rel=0.1)
     assert second["diagnosis"]["sites"][0]["line"] == project.line_of("cluster.py", "20_000")
     assert "the leak is on only worker 1 of 2" in done.stdout

@@ -1,8 +1,8 @@
 import pytest
 
 from memwatch import MemwatchError
-from memwatch.targets.scenario import Listing
-from memwatch.targets.targets import Attribute, resolve
+from memwatch.model.targets import Attribute, Listing
+from memwatch.targets.resolving import resolve
 
 
 def names(*typed):

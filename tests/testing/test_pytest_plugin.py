@@ -69,11 +69,11 @@ def test_what_pytest_records_is_no_leak(failures):
     assert [failures[name] for name in passing] == ["", "", ""]
 
 
-def test_a_small_leak_fails_with_its_explanation(failures):
+def test_a_small_leak_fails_with_its_explanation(failures, shared_project):
     assert "test_mine.py:18   kept.append(float(tf.reduce_sum(x)))" in failures["test_small_leak"]
-    assert "test_mine.kept  (list, +1 item an iteration)" in failures["test_small_leak"]
-    assert "memwatch/" not in failures["test_small_leak"]
-    assert "seen>  (dict, +1 item an iteration)" in failures["test_fixture"]
+    assert "test_mine.kept  (list, +1 item per iteration)" in failures["test_small_leak"]
+    assert shared_project.package not in failures["test_small_leak"]
+    assert "seen>  (dict, +1 item per iteration)" in failures["test_fixture"]
     assert "AssertionError: leak  TestCase.test_unittest" in failures["test_unittest"]
 
 
@@ -89,7 +89,7 @@ def test_an_unused_plugin_imports_nothing_heavy(project):
         import sys
         def test_light(pytestconfig):
             assert pytestconfig.pluginmanager.has_plugin("memwatch")
-            assert not {"tensorflow", "scipy", "psutil", "memwatch.monitor"} & set(sys.modules)
+            assert not {"tensorflow", "scipy", "psutil", "memwatch.session"} & set(sys.modules)
         """,
     )
     done = project.call(sys.executable, "-m", "pytest")

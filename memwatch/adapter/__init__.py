@@ -1,1 +1,0 @@
-"""Everything that memwatch knows of TensorFlow. Each private name has a fallback."""

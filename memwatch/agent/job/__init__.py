@@ -1,0 +1,1 @@
+"""Watching a job that drives its own loop, from inside its process."""

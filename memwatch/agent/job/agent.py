@@ -1,0 +1,290 @@
+"""The agent in a job. It samples the job's loops, and starts an explanation when it is asked."""
+
+import contextlib
+import gc
+import math
+import os
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+from msgspec.structs import replace
+
+from memwatch.agent.environment import describe_environment
+from memwatch.agent.job.budget import TracingBudget
+from memwatch.agent.job.exiting import exit_job
+from memwatch.agent.job.live_explainer import LiveExplainer
+from memwatch.agent.job.loop import JobLoop
+from memwatch.agent.job.overhead import TracingOverhead
+from memwatch.agent.sampling import quick_counters, take_sample, wait_for_devices
+from memwatch.agent.timeline.recorder import Recorder
+from memwatch.agent.timeline.spans import span
+from memwatch.explain.user_code import UserCode
+from memwatch.frameworks import registry
+from memwatch.model import Environment, Sample
+from memwatch.model.events import (
+    Capped,
+    Event,
+    ExplainRequest,
+    LoopEnded,
+    LoopStarted,
+    Noted,
+    Observed,
+    Sampled,
+    Versions,
+)
+from memwatch.model.options import Options
+from memwatch.probes.limits import available_cores
+from memwatch.probes.python_heap import collects_garbage
+from memwatch.probes.room import LimitGuard, find_limit, room_left
+from memwatch.probes.sampler import Sampler
+from memwatch.units import format_size
+
+_SECONDS_FOR_A_LAST_WALK, _SECONDS_TO_CANCEL = 30.0, 2.0
+_RECENT_SECONDS = 0.01
+_ITERATIONS_PER_COLLECTION = 10
+"""A job that runs full collections this often loses little if tracing adds a few."""
+
+
+class Link(Protocol):
+    """The agent's connection to the session. Neither method ever waits."""
+
+    def send(self, event: Event) -> None: ...
+
+    def requests(self) -> list[ExplainRequest]: ...
+
+
+class Agent:
+    """An error in here ends the watching, and never the job."""
+
+    # Tracing is global to the process, so it affects the samples of every agent in it.
+    _explainer: ClassVar[LiveExplainer | None] = None
+
+    def __init__(
+        self, link: Link, options: Options, home: object = None, started: float | None = None
+    ) -> None:
+        """`home` is an object from the user's package, if that may be installed."""
+        self._link, self._options, self._home = link, options, home
+        self.code = UserCode(home)
+        self._pid, self._started = os.getpid(), started or time.monotonic()
+        self._limit = find_limit(options.limit)
+        self._guard = LimitGuard(self._limit, self._pid) if options.stops_before_limit else None
+        self._overhead, self._budget = TracingOverhead(), TracingBudget(self._started)
+        self._corrected_periods = 0
+        self._requests: dict[int, ExplainRequest] = {}
+        self._one_thread = threading.Lock()
+        self._loops = 0
+        self._latest_at = 0.0
+        self._environment: Environment | None = None
+        self._collections_at_start = _full_collections()
+        self.sampler = Sampler(whole_job=True)
+        # A default thread pool starts up to this many threads, one by one, as it needs them.
+        self._instrument = replace(
+            self.sampler.instrument, count_resolution=min(32, available_cores() + 4) + 2
+        )
+        self.latest: Sample | None = None
+        self.latest_loop: JobLoop | None = None
+        self.recorder: Recorder | None = None
+        self.is_active = True
+        self.has_stopped = False
+        self.iterations = 0
+        self.last_iteration_at = -math.inf
+        """These two are for all loops together, except the one that counts seconds."""
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def new_loop(self, unit: str, description: str) -> JobLoop:
+        self._loops += 1
+        return JobLoop(self._loops, unit, description)
+
+    def restart(self, loop: JobLoop, planned: int | None, *, warming: bool = False) -> None:
+        self._end_rounds(loop)
+        loop.restart(planned, self.seconds, warming=warming)
+
+    def count(self, loop: JobLoop, done: int = 1, *, sample: bool = True) -> None:
+        """The loop has done that many more iterations. With 0, it may be within one."""
+        loop.count += done
+        if not self.is_active:
+            return
+        now = self.seconds
+        if loop.unit != "second":
+            self.iterations += 1
+            self.last_iteration_at = now
+        try:
+            explainer = self._running_explainer()
+            if sample and loop.is_due(now) and not (explainer and explainer.is_allocating):
+                self._on_one_thread(self._sample, loop)
+            if done and not explainer and loop.number in self._requests:
+                self._on_one_thread(self._start_explainer, loop)
+                explainer = self._running_explainer()
+            if done and explainer and explainer.rounds.is_pause_due(loop):
+                self._on_one_thread(self._pause, explainer)
+            must_stop = self._guard and os.getpid() == self._pid and self._guard.is_near()
+        except Exception as error:
+            self.give_up(error)
+            return
+        if must_stop:
+            self._stop(loop)
+
+    def end_loop(self, loop: JobLoop, *, finished: bool = True, forget: bool = False) -> None:
+        """A loop that did not finish keeps its planned length, for the tolerance and forecast."""
+        self._end_rounds(loop)
+        if forget:
+            self._requests.pop(loop.number, None)
+        if loop.is_reported and finished:
+            loop.is_reported = False
+            self.send(LoopEnded(loop.number, forget))
+
+    def observe(self) -> None:
+        """Reports a sample that belongs to no loop."""
+        try:
+            if self.is_active and (sample := self._take_sample(0)):
+                self.send(Observed(sample))
+        except Exception as error:
+            self.give_up(error)
+
+    def recent_sample(self) -> Sample | None:
+        """For a log of the job's own. There is none while tracing adds to the heap."""
+        if self.latest and self.seconds - self._latest_at < _RECENT_SECONDS:
+            return self.latest
+        return self._take_sample(0) if self.is_active else None
+
+    def take_requests(self) -> None:
+        self._requests.update({request.loop: request for request in self._link.requests()})
+
+    def close(self, *, waits: bool = True) -> None:
+        """The job is ending. A walk of the heap that is under way gets some time to finish."""
+        explainer = self._running_explainer()
+        if explainer and explainer.send == self.send and os.getpid() == self._pid:
+            explainer.rounds.end()
+            try:
+                explainer.finished.wait(_SECONDS_FOR_A_LAST_WALK if waits else 0)
+            finally:
+                explainer.cancel()
+                explainer.finished.wait(_SECONDS_TO_CANCEL)
+        self.observe()
+        self.is_active = False
+        if Agent._explainer and Agent._explainer.finished.is_set():
+            Agent._explainer = None
+
+    def send(self, event: Event) -> None:
+        try:
+            if self.is_active and os.getpid() == self._pid:
+                self._link.send(event)
+        except Exception as error:
+            self.give_up(error)
+
+    def give_up(self, error: Exception) -> None:
+        frames = traceback.walk_tb(error.__traceback__)
+        if any(self.code.owns(frame.f_code.co_filename) for frame, _ in frames):
+            raise error  # it comes from the job's own signal handler
+        if not self.is_active:
+            return
+        self.is_active = False
+        if explainer := self._running_explainer():
+            explainer.cancel()
+        with contextlib.suppress(Exception):
+            cause = f"{type(error).__name__}: {error}"
+            note = f"watching ended early, and the job went on ({cause})"
+            self._link.send(Noted(note, urgent=True))
+
+    @staticmethod
+    def _running_explainer() -> LiveExplainer | None:
+        explainer = Agent._explainer
+        return None if explainer is None or explainer.finished.is_set() else explainer
+
+    def _on_one_thread(self, action: Callable[..., None], argument: object) -> None:
+        """Other threads go on with the job. A forked child is not watched from inside."""
+        self.is_active = self.is_active and os.getpid() == self._pid
+        if self.is_active and self._one_thread.acquire(blocking=False):
+            try:
+                action(argument)
+            finally:
+                self._one_thread.release()
+
+    def _sample(self, loop: JobLoop) -> None:
+        started = time.thread_time()  # a wait for the GIL or for a core costs the job nothing
+        if loop.unit != "second":
+            wait_for_devices()
+        sample = self._take_sample(loop.count)
+        if sample is None:
+            return
+        if (environment := describe_environment(self._instrument)) != self._environment:
+            self._environment = environment
+            self.send(Versions(environment))
+        if not loop.is_reported:
+            names = (loop.number, loop.unit, loop.description)
+            self.send(LoopStarted(*names, self._instrument, loop.planned, loop.first))
+        if loop.cap:
+            self.send(Capped(loop.number, loop.count, [loop.cap()]))
+        if self.recorder:
+            self.recorder.mark()
+        room = room_left(self._limit, self._pid)
+        self.send(Sampled(loop.number, sample, room, loop.steps, loop.warming))
+        self.latest_loop = loop
+        loop.sampled(sample, self.seconds, time.thread_time() - started)
+        self.take_requests()
+
+    def _take_sample(self, iteration: int) -> Sample | None:
+        """Without the overhead of tracing. It is None if the explainer is allocating."""
+        raw = take_sample(self.sampler, iteration, self.seconds)
+        explainer = Agent._explainer
+        if explainer and explainer.is_allocating:
+            return None
+        if explainer and self.latest and explainer.work_periods != self._corrected_periods:
+            loop, leak = explainer.rounds.loop, explainer.request.result
+            iterations = max(0, loop.count - loop.latest.iteration) if loop.latest else 0
+            self._overhead.update(
+                leak, iterations, self.latest, self._overhead.subtracted_from(raw)
+            )
+        self._corrected_periods = explainer.work_periods if explainer else 0
+        self.latest, self._latest_at = self._overhead.subtracted_from(raw), self.seconds
+        return self.latest
+
+    def _start_explainer(self, loop: JobLoop) -> None:
+        if Agent._explainer:
+            self._sample(loop)  # this subtracts what the last explanation left behind
+        collections = _full_collections() - self._collections_at_start
+        collects = collects_garbage() and _ITERATIONS_PER_COLLECTION * collections >= loop.count
+        request = self._requests.pop(loop.number)
+        explainer = LiveExplainer(loop, request, self.send, self._budget, collects=collects)
+        explainer.start(self._home, quick_counters(self.sampler))
+        Agent._explainer, self._corrected_periods = explainer, 0
+
+    def _pause(self, explainer: LiveExplainer) -> None:
+        with span("memwatch looks at the heap"):
+            explainer.rounds.pause()
+
+    def _end_rounds(self, loop: JobLoop) -> None:
+        if (explainer := self._running_explainer()) and explainer.rounds.loop is loop:
+            explainer.rounds.end()
+
+    def _stop(self, loop: JobLoop) -> None:
+        self._guard, self.has_stopped = None, True
+        if explainer := self._running_explainer():
+            explainer.rounds.end()
+        limit = format_size(self._limit.bytes)
+        note = f"stopped at {loop.unit} {loop.count:,}, short of the {limit} limit"
+        if path := self._options.checkpoint:
+            note += f"; {_save_checkpoint(path, loop.model())}"
+        self.send(Noted(note, urgent=True))
+        (loop.stop or exit_job)()
+
+
+def _save_checkpoint(path: str, model: object) -> str:
+    """Returns what happened, in words."""
+    try:
+        if any(framework.save_checkpoint(Path(path), model) for framework in registry.active()):
+            return f"the model is saved in {path}"
+    except Exception as error:
+        return f"no checkpoint could be saved: {error}"
+    return "no checkpoint could be saved, because the job has no built Keras model"
+
+
+def _full_collections() -> int:
+    return int(gc.get_stats()[-1]["collections"])

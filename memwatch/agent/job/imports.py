@@ -1,0 +1,59 @@
+"""Hooking a framework once the script has imported it, with its own settings."""
+
+import contextlib
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+from memwatch.frameworks import hooks, registry
+
+
+def import_tracers() -> None:
+    """Call this before the job runs. A later import could break its loop over `sys.modules`."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("memray")
+
+
+class ImportHook:
+    """A finder for `sys.meta_path` that finds nothing itself."""
+
+    def __init__(self, listener: hooks.Listener) -> None:
+        self._listener = listener
+        self._searching = False
+        self._depth = 0
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def is_importing(self) -> bool:
+        return self._depth > 0
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name not in registry.BY_MODULE or self._searching or name in sys.modules:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec is None or (loader := spec.loader) is None:
+            return spec
+        execute = loader.exec_module
+
+        def execute_and_hook(module: ModuleType) -> None:
+            self._depth += 1
+            try:
+                execute(module)
+                if module.__name__ == name:
+                    self._hook(module)
+            finally:
+                self._depth -= 1
+
+        loader.exec_module = execute_and_hook  # type: ignore[method-assign]
+        return spec
+
+    def _hook(self, module: ModuleType) -> None:
+        with contextlib.suppress(AttributeError):  # an unknown version is sampled once a second
+            name = module.__name__
+            registry.BY_MODULE[name].hook_loops(sys.modules[name], self._listener)

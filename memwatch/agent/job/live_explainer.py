@@ -1,0 +1,228 @@
+"""The explainer in a running job: on a thread of its own, with the heap read in a copy."""
+
+import contextlib
+import functools
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from memwatch.agent.job.budget import TracingBudget
+from memwatch.agent.job.loop import JobLoop
+from memwatch.agent.job.process_copy import ProcessCopy, why_no_copy
+from memwatch.agent.job.rounds import Rounds
+from memwatch.agent.job.threads import AgentThread
+from memwatch.explain.allocations import ExplanationAbandoned, RoundsEnded, TracerUnavailable
+from memwatch.explain.driver import explain
+from memwatch.explain.explainer import Counters
+from memwatch.explain.heap_search import search_own_objects
+from memwatch.explain.loop import ExplainedLoop, Host, Reading
+from memwatch.explain.native_tracing import NATIVE
+from memwatch.explain.user_code import UserCode
+from memwatch.model import HEAP_SIGNALS, Cap, Diagnosis
+from memwatch.model.events import Announced, Capped, Event, Explained, ExplainRequest
+from memwatch.probes.allocators import return_freed_memory
+from memwatch.probes.limits import available_memory, memory_limit
+from memwatch.probes.python_heap import clear_type_cache
+
+Value = TypeVar("Value")
+
+_POLL_SECONDS, _ROOM_CHECK_SECONDS = 0.05, 0.2
+_LEAST_ROOM, _ROOM_SHARE = 256 << 20, 0.02
+"""Tracing and copies end when less memory than either of these is left."""
+_WALK_SECONDS, _PAUSED_WALK_SECONDS = 120.0, 0.1
+_SOON_SECONDS, _SOON_SHARE = 3.0, 0.1
+"""How long tracing waits for the holder search, which may show that it is not needed."""
+_AMPLE_STRIDES = 15
+"""With fewer strides left in the loop, tracing starts without waiting."""
+_CAPPED_SHARE = 0.75
+
+
+class LiveExplainer(Host):
+    is_job = True
+
+    def __init__(
+        self,
+        loop: JobLoop,
+        request: ExplainRequest,
+        send: Callable[[Event], None],
+        budget: TracingBudget,
+        *,
+        collects: bool,
+    ) -> None:
+        """Make it on the thread that runs the loop.
+
+        With `collects`, the job collects its garbage after each traced round.
+        """
+        self.request, self.send, self._budget, self._collects = request, send, budget, collects
+        self._thread = AgentThread()
+        self.rounds = Rounds(loop, request.result.pace, self._sleep, self._thread.wake)
+        self.finished = threading.Event()
+        self.is_allocating = False
+        """Whether memwatch's own allocations would spoil a sample."""
+        self.work_periods = 0
+        """How often it has begun to allocate. The next sample has to be corrected for each."""
+        self._is_profiled = _may_be_profiled(loop)
+        self._is_tracing = self._is_cancelled = False
+        self._copies: list[ProcessCopy] = []
+        self._least_room = max(_LEAST_ROOM, _ROOM_SHARE * memory_limit())
+        self._room_checked = 0.0
+
+    def start(self, home: object, counters: Counters) -> None:
+        self._thread.start(functools.partial(self._run, home, counters))
+
+    def cancel(self) -> None:
+        """Ends it without waiting for a walk of the heap."""
+        self._is_cancelled = True
+        self.rounds.end()
+
+    # The methods of a Host.
+
+    def read(
+        self, reader: Callable[[], Value], kind: Any, *, urgent: bool = True
+    ) -> Reading[Value]:
+        if not self._is_tracing:
+            self.rounds.wait_for_pause()
+        if self._no_copy:
+            return Reading(reader())
+        copy = ProcessCopy(reader, kind, urgent=urgent, keeps_tracing=self._is_tracing)
+        self._copies.append(copy)
+        return _CopyReading(copy, self)
+
+    def settle(self) -> None:
+        clear_type_cache()
+
+    @contextlib.contextmanager
+    def tracing(self, what: str) -> Iterator[None]:
+        if what == NATIVE and self._is_profiled:
+            raise TracerUnavailable("a profiler or --trace-calls has the hook that memray needs")
+        self._check_limits(is_tracing=True)
+        self.rounds.wait_for_pause()
+        self.send(Announced(f"memory is growing; tracing {what}, which slows the job for a moment"))
+        started = time.monotonic()
+        self._start_allocating()
+        self._is_tracing, self.rounds.collects = True, self._collects
+        self._budget.start(self.rounds.loop, self.request.result.pace)
+        try:
+            yield
+        finally:
+            self._is_tracing = self.rounds.collects = False
+            self._budget.stop()
+            self.rounds.resume()
+            self.send(Announced(f"tracing ended after {time.monotonic() - started:.1f} s"))
+
+    def found_caps(self, caps: list[Cap]) -> None:
+        loop, leak = self.rounds.loop, self.request.result
+        if caps:
+            self.send(Capped(loop.number, loop.count, caps))
+        gross = next(growth.per_iteration for growth in leak.growth if growth.signal == leak.signal)
+        is_capped = sum(cap.bytes_per_iteration for cap in caps) >= _CAPPED_SHARE * gross
+        # If the judge has seen these caps and still asks, what is left is a leak.
+        if is_capped and leak.signal in HEAP_SIGNALS and not leak.caps:
+            raise ExplanationAbandoned
+
+    # The explainer's thread.
+
+    def wait_for(self, copy: ProcessCopy, *, briefly: bool) -> bool:
+        """Lets the job run, and be sampled, until the copy has answered."""
+        deadline = time.monotonic() + (self._seconds_to_spare() if briefly else _WALK_SECONDS * 3)
+        if not copy.is_done and time.monotonic() < deadline:
+            self.rounds.resume()
+            self.is_allocating = self._is_tracing
+            try:
+                while not copy.is_done and time.monotonic() < deadline:
+                    self._sleep()
+            finally:
+                if self.work_periods:
+                    self._start_allocating()
+        return copy.is_done
+
+    def _run(self, home: object, counters: Counters) -> None:
+        request, loop = self.request, self.rounds.loop
+        try:
+            self._choose_how_to_walk()
+            explained = ExplainedLoop(
+                home, self.rounds.advance, UserCode(home), self, request.stride
+            )
+            if request.traces:
+                explain(explained, request.result, counters, self._report)
+            else:
+                rate = request.result.bytes_per_iteration
+                search, _ = search_own_objects(explained, request.result, rate, request.stride)
+                self.send(Capped(loop.number, loop.count, search.result().caps))
+        finally:
+            self.rounds.resume()
+            for copy in self._copies:
+                copy.close()
+            if self.work_periods:
+                return_freed_memory()
+            self.is_allocating = False
+            self.finished.set()
+
+    def _choose_how_to_walk(self) -> None:
+        self._no_copy = why_no_copy(2 * self._least_room)
+        self.walk_seconds = self.library_walk_seconds = _WALK_SECONDS
+        if self._no_copy:
+            # Here a walk pauses the job. It also holds the job's objects, so it is safe only while
+            # nothing can drop them. Reading a frame's locals would keep them alive.
+            is_still = self.rounds.can_pause and threading.active_count() == 1
+            self.walk_seconds = _PAUSED_WALK_SECONDS if is_still else 0
+            self.library_walk_seconds = 0
+            self.reads_frames = self.can_start_processes = False
+
+    def _report(self, diagnosis: Diagnosis, final: bool) -> None:
+        if self._no_copy:
+            limited = f"the search for a holder was cut short, because {self._no_copy}"
+            diagnosis = replace(diagnosis, missing=[*diagnosis.missing, limited], complete=False)
+        self.send(Explained(self.rounds.loop.number, diagnosis, final, self.rounds.loop.count))
+
+    def _seconds_to_spare(self) -> float:
+        loop, leak = self.rounds.loop, self.request.result
+        if loop.planned and loop.planned - loop.count < _AMPLE_STRIDES * self.request.stride:
+            return 0.0
+        return min(_SOON_SECONDS, _SOON_SHARE * (leak.linear_over or 0) * leak.pace + _POLL_SECONDS)
+
+    def _start_allocating(self) -> None:
+        self.is_allocating = True
+        self.work_periods += 1
+
+    def _sleep(self) -> None:
+        self._thread.sleep(_POLL_SECONDS)
+        if self._is_cancelled:
+            raise RoundsEnded("the job ended before the search for a holder did")
+        if time.monotonic() - self._room_checked > _ROOM_CHECK_SECONDS:
+            self._room_checked = time.monotonic()
+            for copy in self._copies:
+                copy.check()
+            self._check_limits(is_tracing=self._is_tracing)
+
+    def _check_limits(self, *, is_tracing: bool) -> None:
+        if available_memory() < self._least_room:
+            raise RoundsEnded("too little memory was left to look for the cause safely")
+        if is_tracing and self._budget.is_spent:
+            budget = f"{self._budget.seconds:.0f} s"
+            raise RoundsEnded(f"tracing stopped, because it had used its budget of {budget}")
+
+
+class _CopyReading(Reading[Any]):
+    def __init__(self, copy: ProcessCopy, explainer: LiveExplainer) -> None:
+        self._copy, self._explainer = copy, explainer
+
+    def arrives_soon(self) -> bool:
+        return self._explainer.wait_for(self._copy, briefly=True)
+
+    def result(self) -> Any:
+        if self._copy.is_in_the_job and not self._explainer.wait_for(self._copy, briefly=False):
+            raise TracerUnavailable("the copy of the process took too long")
+        return self._copy.value()
+
+
+def _may_be_profiled(loop: JobLoop) -> bool:
+    """memray takes the profile hook of every thread, and does not give it back."""
+    if sys.getprofile() or threading.getprofile():
+        return True
+    # Seconds are counted on a thread of ours, from which the job's hook cannot be read.
+    return loop.unit == "second" and "cProfile" in sys.modules

@@ -1,0 +1,86 @@
+"""A job's loop as the agent sees it: its count, and whether a sample is due."""
+
+from collections.abc import Callable
+
+from memwatch.agent.schedule import Schedule
+from memwatch.model import Cap, Sample
+
+_SAMPLING_SHARE = 0.005
+"""The share of a job's time that its samples should take."""
+_EXTRA_SAMPLING_SHARE = 0.02
+"""Loops that start again, or start to grow, are sampled closely until samples take this share."""
+_SAMPLES_OF_EVERY_ITERATION = 24
+"""Epochs and seconds are few and long, so each of the first ones is sampled."""
+_RUNS_SAMPLED_CLOSELY = 2
+_NEW_GROWTH_SHARE, _NEW_GROWTH_FACTOR = 0.001, 4
+"""Growth has begun if a gap adds this share of the process, at this many times the usual rate."""
+
+
+class JobLoop:
+    def __init__(self, number: int, unit: str, description: str) -> None:
+        self.number, self.unit, self.description = number, unit, description
+        self.count = self.first = 0
+        self.planned: int | None = None
+        self.steps: int | None = None
+        self.warming = False
+        self.is_shared = False
+        """Whether several threads run it."""
+        self.is_reported = False
+        """Whether the start of this run of the loop has been reported."""
+        self.latest: Sample | None = None
+        self.stop: Callable[[], None] | None = None
+        """A gentler way to end the loop than by exiting."""
+        self.cap: Callable[[], Cap] | None = None
+        """What the loop is known to gather by design."""
+        self.model: Callable[[], object] = lambda: None
+        """A weak reference to the model that the loop runs, if that is known."""
+        self._schedule = Schedule(_SAMPLING_SHARE)
+        self._follows_count = True
+        self._runs = self._next_count = self._samples = 0
+        self._next_time = self._spent = self._usual_rate = 0.0
+        self._origin = (0, 0.0)
+        """The count and the time from which the gaps grow."""
+
+    def restart(self, planned: int | None, now: float, *, warming: bool = False) -> None:
+        self.count = self._next_count = 0
+        self.planned, self.warming, self.is_reported = planned, warming, False
+        self._runs += 1
+        # Thousands of short runs, as of `predict` in a server, must not each be sampled closely.
+        self._follows_count = self._runs <= _RUNS_SAMPLED_CLOSELY or (
+            self._spent <= _SAMPLING_SHARE * now
+        )
+
+    def is_due(self, now: float) -> bool:
+        if now >= self._next_time:
+            return True
+        is_last = self.is_reported and self.count == self.planned
+        return is_last or (self._follows_count and self.count >= self._next_count)
+
+    def sample_soon(self, now: float) -> None:
+        if self._can_afford_more(now):
+            self._next_time = 0.0
+
+    def sampled(self, sample: Sample, now: float, cost: float) -> None:
+        if not self.is_reported:
+            self.is_reported, self._origin = True, (0, now)
+            self._samples, self._usual_rate = 0, 0.0
+        elif self.latest and self._has_begun_to_grow(self.latest, sample, now):
+            self._origin = (self.count, now)  # growth that starts late needs samples of its own
+        self.latest = sample
+        self._spent += cost
+        self._samples += 1
+        count, seconds = self.count - self._origin[0], now - self._origin[1]
+        iterations, gap = self._schedule.next_gap(count, seconds, cost)
+        if self.unit in ("epoch", "second") and self._samples < _SAMPLES_OF_EVERY_ITERATION:
+            iterations = 1
+        self._next_count, self._next_time = self.count + iterations, now + gap
+
+    def _has_begun_to_grow(self, before: Sample, after: Sample, now: float) -> bool:
+        gain = after.live - before.live
+        rate, usual = gain / max(1, after.iteration - before.iteration), self._usual_rate
+        self._usual_rate = max(rate, (usual + abs(rate)) / 2)
+        is_new = gain > _NEW_GROWTH_SHARE * before.resident and rate > _NEW_GROWTH_FACTOR * usual
+        return is_new and self._can_afford_more(now)
+
+    def _can_afford_more(self, now: float) -> bool:
+        return self._spent <= _EXTRA_SAMPLING_SHARE * now

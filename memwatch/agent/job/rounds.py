@@ -1,0 +1,136 @@
+"""Letting the explainer run a job's loop in rounds.
+
+The explainer expects to call the step itself. In a job it has a thread of its own, and its
+`advance` waits until the job has done some iterations. The job then pauses for a moment, so that
+each round ends where an iteration does.
+"""
+
+import gc
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from memwatch.agent.job.loop import JobLoop
+from memwatch.explain.allocations import RoundsEnded
+
+_LEAST_PATIENCE, _PATIENT_ITERATIONS = 10.0, 20
+"""A loop that does no iteration for both of these is taken to have ended."""
+_LONGEST_PAUSE, _PAUSE_SHARE = 0.15, 0.5
+"""The job goes on after this long, or after this share of a slow iteration."""
+
+
+class Rounds:
+    def __init__(
+        self, loop: JobLoop, pace: float, sleep: Callable[[], None], wake: Callable[[], None]
+    ) -> None:
+        """`sleep` waits briefly on the explainer's thread, and `wake` ends that wait."""
+        self.loop, self._sleep, self._wake = loop, sleep, wake
+        self.collects = False
+        """Whether the job collects its garbage, on its own thread, at the end of each round."""
+        self._patience = max(_LEAST_PATIENCE, _PATIENT_ITERATIONS * pace)
+        self._longest_pause = max(_LONGEST_PAUSE, _PAUSE_SHARE * pace)
+        self._pause_at, self._pause_by = float(loop.count), math.inf
+        self._resumed: threading.Event | None = None
+        self._pauses = 0
+        self._has_ended = False
+        self._line_tracer: Any = None
+
+    @property
+    def can_pause(self) -> bool:
+        """Seconds are counted on a thread of ours, so there is no thread of the job to pause."""
+        return self.loop.unit != "second"
+
+    # These run on the job's threads.
+
+    def is_pause_due(self, loop: JobLoop) -> bool:
+        is_due = self.loop.count >= self._pause_at or time.monotonic() >= self._pause_by
+        return is_due and loop is self.loop and self.can_pause
+
+    def pause(self) -> None:
+        self._pause_at = self._pause_by = math.inf
+        self._line_tracer = None
+        if self.collects:
+            gc.collect()
+        resumed = self._resumed = threading.Event()
+        self._pauses += 1
+        self._wake()
+        resumed.wait(self._longest_pause)
+        resumed.set()
+        self._lend_line_tracer()
+
+    def end(self) -> None:
+        self._has_ended = True
+        self._wake()
+
+    def _lend_line_tracer(self) -> None:
+        # It never replaces a debugger's, and one thread's lines must not be blamed for another's.
+        tracer = self._line_tracer
+        if tracer and sys.gettrace() in (None, self._trace) and not self.loop.is_shared:
+            frame: FrameType | None = sys._getframe()
+            while frame:
+                frame.f_trace = self._trace if tracer(frame, "call", None) else None
+                frame = frame.f_back
+            sys.settrace(self._trace)
+
+    def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
+        """Passes this thread's events to the explainer's line tracer, until the round ends."""
+        if (tracer := self._line_tracer) is None:
+            if sys.gettrace() == self._trace:
+                sys.settrace(None)
+            return None
+        for_lines = tracer(frame, "call", None)
+        if for_lines and event != "call":
+            for_lines(frame, event, argument)
+        return self._trace if for_lines else None
+
+    # These run on the explainer's thread.
+
+    def wait_for_pause(self) -> None:
+        """Returns when the job is between two iterations, or has left the loop."""
+        if self.can_pause and (self._resumed is None or self._resumed.is_set()):
+            self._run_until(min(self._pause_at, self.loop.count + 1), math.inf)
+
+    def advance(self, iterations: int, seconds: float) -> int:
+        if iterations <= 0:
+            return 0
+        start, deadline = self.loop.count, time.monotonic() + seconds
+        if self.can_pause:
+            self._line_tracer = sys.gettrace()
+            is_done = self._run_until(start + iterations, deadline)
+        else:
+            began = time.monotonic()
+            deadline = min(began + iterations, max(deadline, began + 1))
+            while time.monotonic() < deadline and not self._has_ended:
+                self._sleep()
+            is_done = not self._has_ended
+        if not is_done:
+            raise RoundsEnded("the loop ended before the tracing did")
+        return max(1, self.loop.count - start if self.can_pause else round(deadline - began))
+
+    def resume(self) -> None:
+        """Lets the job run on, without another pause."""
+        self._pause_at = self._pause_by = math.inf
+        self._line_tracer = None
+        if self._resumed:
+            self._resumed.set()
+
+    def _run_until(self, count: float, deadline: float) -> bool:
+        pauses, seen, seen_at = self._pauses, self.loop.count, time.monotonic()
+        self._pause_at, self._pause_by = count, deadline
+        if self._resumed:
+            self._resumed.set()
+        try:
+            while self._pauses == pauses and not self._has_ended:
+                self._sleep()
+                if self.loop.count != seen:
+                    seen, seen_at = self.loop.count, time.monotonic()
+                elif time.monotonic() - seen_at > self._patience:
+                    self._has_ended = True
+        finally:
+            if self._pauses == pauses:
+                self.resume()
+        return self._pauses != pauses

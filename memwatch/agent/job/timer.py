@@ -1,0 +1,66 @@
+"""Until a training or serving loop is found, memwatch samples once a second."""
+
+import sys
+from collections.abc import Callable
+
+import psutil
+
+from memwatch.agent.job.agent import Agent
+from memwatch.agent.job.loop import JobLoop
+from memwatch.agent.job.threads import AgentThread
+from memwatch.model import FEWEST_EPOCHS
+
+_TICK_SECONDS = 0.25
+_QUIET_SECONDS = 2.0
+"""Seconds are counted again once no loop has run for this long."""
+_MODULES_OF_AN_IMPORT = 20
+_ITERATIONS_OF_A_LOOP = 5
+_SUDDEN_RISE_SHARE = 0.02
+
+
+class Timer:
+    """An import or a real loop ends the current count of seconds, and a new one follows it."""
+
+    def __init__(self, agent: Agent, is_importing: Callable[[], bool]) -> None:
+        self._agent, self._is_importing = agent, is_importing
+        self._thread, self._process = AgentThread(), psutil.Process()
+        self._loop: JobLoop | None = None
+        self._began, self._iterations_before = 0.0, 0
+        self._modules = len(sys.modules)
+
+    def start(self) -> None:
+        self._thread.start(self._run)
+
+    def _run(self) -> None:
+        try:
+            self._thread.sleep(_TICK_SECONDS)
+            while self._agent.is_active:
+                self._agent.take_requests()
+                self._notice_sudden_growth()
+                self._count_seconds()
+                self._thread.sleep(_TICK_SECONDS)
+        except Exception as error:
+            self._agent.give_up(error)
+
+    def _notice_sudden_growth(self) -> None:
+        """Late in a long job, the next sample may be half a minute away."""
+        loop, rss = self._agent.latest_loop, self._process.memory_info().rss
+        if loop and loop.latest and rss > (1 + _SUDDEN_RISE_SHARE) * loop.latest.rss:
+            loop.sample_soon(self._agent.seconds)
+
+    def _count_seconds(self) -> None:
+        agent, loop = self._agent, self._loop
+        modules_before, self._modules = self._modules, len(sys.modules)
+        imports = self._is_importing() or self._modules - modules_before > _MODULES_OF_AN_IMPORT
+        if loop is None:
+            if not imports and agent.seconds - agent.last_iteration_at > _QUIET_SECONDS:
+                self._loop = agent.new_loop(
+                    "second", "seconds outside any training or serving loop"
+                )
+                self._began, self._iterations_before = agent.seconds, agent.iterations
+                agent.count(self._loop, 0)
+        elif imports or agent.iterations - self._iterations_before >= _ITERATIONS_OF_A_LOOP:
+            agent.end_loop(loop, forget=loop.count <= FEWEST_EPOCHS)
+            self._loop = None
+        elif passed := int(agent.seconds - self._began) - loop.count:
+            agent.count(loop, passed)

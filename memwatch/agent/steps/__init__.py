@@ -1,0 +1,1 @@
+"""Running a step that memwatch drives, in a worker or in the calling process."""

@@ -1,0 +1,1 @@
+"""Spans of time, each with its change in memory."""

@@ -1,0 +1,93 @@
+"""Using tracemalloc without disturbing a program that uses it too.
+
+There is only one tracer per process. While memwatch has it, a job must see it as stopped. When
+the job starts it, memwatch hands it over and never stops it.
+"""
+
+import _tracemalloc
+import contextlib
+import ctypes
+import functools
+import os
+import tracemalloc
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from memwatch.explain.allocations import RoundsEnded
+from memwatch.explain.user_code import Line
+
+# The user's line is often 50 frames above the allocation. Unused depth costs nothing.
+_DEPTH = 256
+_RAW_DOMAIN = 0
+_ANSWERS_WHILE_STOPPED = {
+    "is_tracing": False,
+    "get_traced_memory": (0, 0),
+    "get_object_traceback": None,
+    "stop": None,
+    "clear_traces": None,
+    "reset_peak": None,
+}
+_native: Any = _tracemalloc
+
+_is_ours = False
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    global _is_ours
+    if _native.is_tracing():
+        yield  # the user's own tracing, at the depth that they chose
+        return
+    raw_allocator = (ctypes.c_void_p * 5)()  # PyMemAllocatorEx
+    ctypes.pythonapi.PyMem_GetAllocator(_RAW_DOMAIN, raw_allocator)
+    _is_ours = True
+    _native.start(_DEPTH)
+    # Threads enter that hook without the GIL, and crash if tracing stops while they wait for it.
+    ctypes.pythonapi.PyMem_SetAllocator(_RAW_DOMAIN, raw_allocator)
+    try:
+        yield
+    finally:
+        _stop_ours()
+
+
+def raw_traces() -> list[Any]:
+    """The raw tuples. Wrapping each in a Trace object, while tracing, takes ten times as long."""
+    if not _native.is_tracing():
+        raise RoundsEnded("the program stopped tracemalloc")
+    return list(_native._get_traces())
+
+
+def raw_traceback(value: object) -> tuple[Line, ...] | None:
+    """The stack that allocated an object, innermost frame first."""
+    stack: tuple[Line, ...] | None = _native._get_object_traceback(value)
+    return stack
+
+
+def hide_from_job() -> Callable[[], None]:
+    """Wraps the functions of `tracemalloc`. Returns a function that restores them."""
+    originals = {name: getattr(tracemalloc, name) for name in (*_ANSWERS_WHILE_STOPPED, "start")}
+
+    def wrapped(name: str) -> Callable[..., object]:
+        @functools.wraps(originals[name])
+        def as_if_unwatched(*args: object) -> object:
+            if name == "start":
+                _stop_ours()
+            return _ANSWERS_WHILE_STOPPED[name] if _is_ours else originals[name](*args)
+
+        return as_if_unwatched
+
+    vars(tracemalloc).update({name: wrapped(name) for name in originals})
+    return lambda: vars(tracemalloc).update(originals)
+
+
+def _stop_ours() -> None:
+    global _is_ours
+    if _is_ours:
+        _is_ours = False
+        _native.stop()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        after_in_child=_stop_ours
+    )  # or a job's new workers would be traced for ever

@@ -1,0 +1,1 @@
+"""What memwatch knows about each machine-learning framework, behind one protocol."""

@@ -1,0 +1,98 @@
+"""Wrapping a framework's methods, so that the agent hears of a script's loops."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Protocol, TypeVar
+
+Value = TypeVar("Value")
+
+
+class Pass(Protocol):
+    """One call of a method that runs epochs or batches itself, such as `fit` or `predict`."""
+
+    def begin(self, epochs: int | None, steps: int | None) -> None: ...
+    def epoch_begins(self, epoch: int) -> None: ...
+    def epoch_ends(self) -> None: ...
+    def batch_begins(self) -> None: ...
+    def batch_ends(self, outputs: object) -> None: ...
+    def end(self, *, finished: bool) -> None: ...
+
+
+class Listener(Protocol):
+    def on_call(self, what: str, caller: FrameType) -> None: ...
+    def on_pass(self, method: str, model: object, caller: FrameType) -> Pass | None: ...
+    def on_error(self, error: Exception) -> None:
+        """One of the other methods, or a method of a pass, has raised."""
+
+
+class _ThreadState(threading.local):
+    """Only the outermost call counts: `fit` calls functions, and a callback may call `predict`."""
+
+    is_in_call = False
+    method = ""
+    current_pass: Pass | None = None
+    reporter: int | None = None
+    """The id of the object that reports the current pass's epochs and batches."""
+
+
+this_thread = _ThreadState()
+
+
+def hook_call(
+    kind: Any,
+    method: str,
+    what: str,
+    listener: Listener,
+    *,
+    is_pass: bool = False,
+    ignores: Callable[[tuple[Any, ...]], bool] | None = None,
+) -> None:
+    """Reports each outermost call of a method, unless `ignores` accepts its arguments."""
+    own = vars(kind).get(method)
+
+    @functools.wraps(getattr(kind, method))
+    def hooked(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        outermost = not this_thread.is_in_call and not (ignores and ignores(args))
+        finished = False
+        try:
+            if outermost:
+                contained(listener, listener.on_call, what, sys._getframe(1))
+                this_thread.is_in_call = True
+                if is_pass:
+                    this_thread.method, this_thread.reporter = method, None
+                    this_thread.current_pass = contained(
+                        listener, listener.on_pass, method, self, sys._getframe(1)
+                    )
+            # An inherited method is looked up each time, because a subclass may add a mixin.
+            original = own.__get__(self) if own else getattr(super(kind, self), method)
+            value = original(*args, **kwargs)
+            finished = True
+            return value
+        except BaseException as error:
+            hide_our_frame(error)
+            raise
+        finally:
+            if outermost:
+                ended, this_thread.current_pass = this_thread.current_pass, None
+                this_thread.is_in_call = False
+                if ended:
+                    contained(listener, functools.partial(ended.end, finished=finished))
+
+    setattr(kind, method, hooked)
+
+
+def contained(listener: Listener, action: Callable[..., Value], *arguments: object) -> Value | None:
+    """Calls a function of ours, so that its errors do not reach the job."""
+    try:
+        return action(*arguments)
+    except Exception as error:
+        listener.on_error(error)
+        return None
+
+
+def hide_our_frame(error: BaseException) -> None:
+    if error.__traceback__:
+        error.__traceback__ = error.__traceback__.tb_next

@@ -1,0 +1,36 @@
+"""Keras as a `Framework`."""
+
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from memwatch.frameworks.hooks import Listener
+from memwatch.frameworks.keras_support.checkpoint import save_checkpoint
+from memwatch.frameworks.keras_support.hooks import hook_keras
+from memwatch.frameworks.protocol import Framework
+
+_DEFAULT_BACKEND = "tensorflow"
+
+
+class Keras(Framework):
+    title = "Keras"
+    modules = ("keras", "tf_keras")
+
+    def preload(self, module: str) -> tuple[str, ...]:
+        backend = os.environ.get("KERAS_BACKEND", _DEFAULT_BACKEND)
+        return (backend if module == "keras" else "tensorflow", module)
+
+    def import_time_settings(self) -> dict[str, str]:
+        given = {name: value for name, value in os.environ.items() if name.startswith("KERAS_")}
+        return {"KERAS_BACKEND": _DEFAULT_BACKEND} | given
+
+    def clear_session(self) -> None:
+        if keras := sys.modules.get("keras"):
+            keras.backend.clear_session(free_memory=False)  # each sample collects garbage anyway
+
+    def hook_loops(self, module: ModuleType, listener: Listener) -> None:
+        hook_keras(module, listener)
+
+    def save_checkpoint(self, path: Path, model: object) -> bool:
+        return save_checkpoint(path, model)

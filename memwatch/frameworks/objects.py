@@ -1,0 +1,42 @@
+"""The objects of all active frameworks, behind one describer."""
+
+from memwatch.frameworks import registry
+from memwatch.frameworks.protocol import ObjectDescriber
+from memwatch.model import Grower
+
+
+class FrameworkObjects(ObjectDescriber):
+    """For the frameworks that are active when it is made. There may be none."""
+
+    def __init__(self) -> None:
+        frameworks = registry.active()
+        self.catalogue = tuple(entry for framework in frameworks for entry in framework.catalogue())
+        self._describers = [found for framework in frameworks if (found := framework.describer())]
+
+    def is_tracing_file(self, file: str) -> bool:
+        return any(describer.is_tracing_file(file) for describer in self._describers)
+
+    def is_tensor_type(self, kind: type) -> bool:
+        return any(describer.is_tensor_type(kind) for describer in self._describers)
+
+    def describe_tensor(self, value: object) -> tuple[str, int] | None:
+        return next(filter(None, (d.describe_tensor(value) for d in self._describers)), None)
+
+    def tensor_bytes(self, value: object) -> int:
+        owners = (d for d in self._describers if d.is_tensor_type(type(value)))
+        return sum(describer.tensor_bytes(value) for describer in owners)
+
+    def is_graph_type(self, kind: type) -> bool:
+        return any(describer.is_graph_type(kind) for describer in self._describers)
+
+    def graph_kind(self, value: object) -> str:
+        return self._owner_of_graph(value).graph_kind(value)
+
+    def graph_size(self, value: object) -> int:
+        return self._owner_of_graph(value).graph_size(value)
+
+    def graph_growth(self, value: object, before: int, iterations: int) -> Grower | None:
+        return self._owner_of_graph(value).graph_growth(value, before, iterations)
+
+    def _owner_of_graph(self, value: object) -> ObjectDescriber:
+        return next(d for d in self._describers if d.is_graph_type(type(value)))

@@ -1,0 +1,59 @@
+"""The frameworks that memwatch supports, and what the active ones report together."""
+
+import sys
+from collections.abc import Iterable
+
+from memwatch.frameworks.keras_support.framework import Keras
+from memwatch.frameworks.protocol import Framework
+from memwatch.frameworks.tensorflow_support.framework import TensorFlow
+
+SUPPORTED: tuple[Framework, ...] = (TensorFlow(), Keras())
+BY_MODULE = {module: framework for framework in SUPPORTED for module in framework.modules}
+
+
+def active() -> list[Framework]:
+    """The frameworks that this process has imported."""
+    return [f for f in SUPPORTED if any(sys.modules.get(module) for module in f.modules)]
+
+
+def active_modules() -> list[str]:
+    return [module for module in BY_MODULE if sys.modules.get(module)]
+
+
+def modules_to_preload(imported: Iterable[str]) -> tuple[str, ...]:
+    """For code that imports these modules. Those that belong to no framework are left out."""
+    needed = {
+        more for name in imported if name in BY_MODULE for more in BY_MODULE[name].preload(name)
+    }
+    return tuple(module for module in BY_MODULE if module in needed)
+
+
+def owns_file(file: str) -> bool:
+    return any(framework.owns_file(file) for framework in active())
+
+
+def import_time_settings() -> dict[str, str]:
+    return {name: value for f in SUPPORTED for name, value in f.import_time_settings().items()}
+
+
+def device_bytes() -> int | None:
+    return _total(framework.device_bytes() for framework in active())
+
+
+def registered_functions() -> int | None:
+    return _total(framework.registered_functions() for framework in active())
+
+
+def clear_session() -> None:
+    for framework in active():
+        framework.clear_session()
+
+
+def drop_caches() -> None:
+    for framework in active():
+        framework.drop_caches()
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None

@@ -1,0 +1,138 @@
+"""A job as a sequence of phases, each with one loop and its verdict."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from memwatch.judge import thresholds
+from memwatch.judge.loops import allowance, judge_loop, may_be_a_cache
+from memwatch.judge.partial import as_loading
+from memwatch.model import FEWEST_EPOCHS, Diagnosis, Result
+from memwatch.model.journal import Journal, LoopRecord
+from memwatch.model.options import Tolerance
+from memwatch.units import counted, format_size
+
+_UNEXPLAINED = Diagnosis(missing=["the job ended before the growth could be traced"])
+
+
+class JudgedPhase(NamedTuple):
+    loop: LoopRecord
+    result: Result
+    is_loading: bool = False
+
+
+def judge_phases(journal: Journal, tolerance: Tolerance) -> list[JudgedPhase]:
+    """In the order in which they ran."""
+    loops = sorted(phase_loops(journal), key=lambda loop: loop.period)
+    phases: list[JudgedPhase] = []
+    for loop in reversed(loops):
+        result = _judge_phase(journal, loop, tolerance)
+        if _grew(result) and _is_followed_by_work(journal, loop, phases):
+            phases.insert(0, JudgedPhase(loop, as_loading(result), is_loading=True))
+        else:
+            phases.insert(0, JudgedPhase(loop, result))
+    return phases
+
+
+def phase_loops(journal: Journal) -> list[LoopRecord]:
+    """One loop for each part of the job. When loops are nested, one of them is chosen."""
+    chosen: list[LoopRecord] = []
+    for loop in sorted(filter(_can_be_judged, journal.sampled_loops()), key=_weight, reverse=True):
+        if all(_shared_seconds(loop, other) <= loop.seconds / 2 for other in chosen):
+            chosen.append(loop)
+    return chosen
+
+
+def _judge_phase(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Result:
+    result = judge_loop(journal, loop, tolerance)
+    if may_be_a_cache(loop, result):
+        note = "a dataset's cache or shuffle buffer also fills like that; run a second epoch"
+        summary = f"grows in its first epoch by {result.summary}"
+        return replace(result, verdict="inconclusive", summary=summary, notes=[note])
+    if result.verdict == "leak" and result.diagnosis is None and journal.started.explains:
+        return replace(result, diagnosis=_UNEXPLAINED)
+    if result.verdict != "leak" and loop.unit == "batch":
+        return _with_its_epochs(journal, loop, result, tolerance)
+    return result
+
+
+def _with_its_epochs(
+    journal: Journal, batches: LoopRecord, result: Result, tolerance: Tolerance
+) -> Result:
+    """Level batches do not clear a `fit` whose few epochs each ended higher."""
+    around = (loop for loop in journal.sampled_loops() if _shared_seconds(batches, loop) > 0)
+    epochs = next((loop for loop in around if loop.unit == "epoch"), None)
+    if epochs is None:
+        return result
+    samples = epochs.series.samples()
+    gain = samples[-1].heap - samples[min(1, len(samples) - 1)].heap
+    by_size = tolerance.bytes_per_iteration * result.iterations
+    has_risen = gain > max(allowance(tolerance, samples), by_size, thresholds.BOUNDED_FROM)
+    if _can_be_judged(epochs):
+        return _judge_phase(journal, epochs, tolerance) if has_risen else result
+    count = counted(samples[-1].iteration, "whole epoch")
+    note = f"growth that comes once per epoch cannot be judged in {count}"
+    result = replace(result, notes=[*result.notes, note])
+    if not has_risen or result.verdict != "clean":
+        return result
+    summary = f"the batches are level, but the live heap rose by {format_size(gain)} in {count}"
+    return replace(result, verdict="inconclusive", summary=summary)
+
+
+def _grew(result: Result) -> bool:
+    return result.verdict == "leak" or (
+        result.verdict == "inconclusive" and result.unit == "second"
+    )
+
+
+def _is_followed_by_work(journal: Journal, loop: LoopRecord, later: list[JudgedPhase]) -> bool:
+    """Whether a phase that grew was loading for the work that came after it."""
+    if loop.unit == "epoch" or _is_part_of_fit(journal, loop):
+        return False  # training is the work itself
+    later = [phase for phase in later if phase.loop.started.process == loop.started.process]
+    if loop.unit == "second" and any(phase.loop.unit != "second" for phase in later):
+        return True
+    level = [phase.loop for phase in later if not _grew(phase.result)]
+    if loop.unit == "second":
+        is_long = sum(after.seconds for after in level) >= (
+            thresholds.LOADING_LEVEL_SHARE * loop.seconds
+        )
+        return is_long and _is_kept(loop, later)
+    # Calls of a model may be the job's real work, so what follows must be a longer loop.
+    return sum(after.seconds for after in level if after.unit != "second") > loop.seconds
+
+
+def _is_kept(loop: LoopRecord, later: list[JudgedPhase]) -> bool:
+    """Whether the next phase still has the memory that this loop gained."""
+    levels = [sample.live for sample in loop.series.samples()]
+    left = later[0].loop.series.last.live - levels[0] if later else 0
+    return left >= thresholds.FREED_SHARE * (max(levels) - levels[0]) > 0
+
+
+def _is_part_of_fit(journal: Journal, loop: LoopRecord) -> bool:
+    return loop.unit == "batch" and any(
+        other.unit == "epoch" and _shared_seconds(loop, other) > 0
+        for other in journal.sampled_loops()
+    )
+
+
+def _can_be_judged(loop: LoopRecord) -> bool:
+    if len(loop.series) <= FEWEST_EPOCHS:
+        return False
+    iterations = loop.series.last.iteration
+    if loop.unit not in ("batch", "call") or iterations >= thresholds.FEWEST_QUICK_ITERATIONS:
+        return True
+    is_slow = loop.unit == "call" and loop.seconds >= thresholds.SLOW_CALL_SECONDS * iterations
+    return is_slow or loop.gain >= thresholds.LARGE_GAIN
+
+
+def _shared_seconds(one: LoopRecord, other: LoopRecord) -> float:
+    starts, ends = zip(one.period, other.period, strict=True)
+    return float(min(ends) - max(starts))
+
+
+def _weight(loop: LoopRecord) -> float:
+    preference = thresholds.LOOP_PREFERENCES.get(loop.unit, thresholds.USUAL_LOOP_PREFERENCE)
+    if len(loop.series) < thresholds.AMPLE_SAMPLES:
+        preference *= thresholds.FEW_SAMPLES_PREFERENCE
+    return loop.seconds * preference

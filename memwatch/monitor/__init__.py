@@ -1,1 +1,0 @@
-"""The measuring loop, and what decides how long it runs."""

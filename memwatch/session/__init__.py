@@ -1,0 +1,1 @@
+"""A session joins a source of events, the judge and the explainer."""

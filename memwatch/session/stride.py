@@ -1,0 +1,41 @@
+"""How many of a job's iterations each round of an explanation takes."""
+
+import math
+
+from memwatch.explain.allocations import most_iterations
+from memwatch.model import Result
+
+ROUNDS = 5
+_SHORTEST_SECONDS, _USUAL_SECONDS, _LONGEST_SECONDS = 0.3, 2.0, 20.0
+_AGE_SHARE = 0.02
+_ON_A_RETRY = 4
+
+
+def choose_stride(leak: Result, attempt: int, room: float | None) -> int:
+    """Long enough to hold some of the growth, and short enough for the time and memory left."""
+    pace, more = leak.pace, _ON_A_RETRY**attempt
+    seconds = min(_USUAL_SECONDS, max(_SHORTEST_SECONDS, _AGE_SHARE * leak.samples[-1].seconds))
+    wanted = max(seconds / pace, 2 * _longest_pause_in_growth(leak)) * more
+    bounds = [_LONGEST_SECONDS * more / pace, most_iterations(leak.bytes_per_iteration)]
+    if leak.job and leak.job.planned:
+        bounds.append((leak.job.planned - leak.iterations) / (2 * ROUNDS))
+    if room is not None and leak.bytes_per_iteration > 0:
+        bounds.append(room / leak.bytes_per_iteration / (2 * ROUNDS))
+    return max(1, math.floor(min(wanted, *bounds)))
+
+
+def _longest_pause_in_growth(leak: Result) -> int:
+    """The most iterations that passed without growth, as between two retraces."""
+    rate = next(growth.per_iteration for growth in leak.growth if growth.signal == leak.signal)
+    points = [
+        (sample.iteration, getattr(sample, leak.signal) or 0)
+        for sample in leak.samples
+        if sample.iteration >= leak.judged_from
+    ]
+    longest, (since, level) = 0, points[0]
+    for iteration, value in points[1:]:
+        if value - level < rate * (iteration - since) / 4:
+            longest = max(longest, iteration - since)
+        else:
+            since, level = iteration, value
+    return longest

@@ -1,0 +1,112 @@
+"""A process as a source of events, read through the operating system alone."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+from msgspec.structs import replace
+
+from memwatch.agent.job.loop import JobLoop
+from memwatch.model import FEWEST_EPOCHS, Instrument, Sample
+from memwatch.model.events import Event, Limit, LoopEnded, LoopStarted, Noted, Sampled
+from memwatch.probes.process import family, read_each, read_process
+from memwatch.probes.room import LimitGuard, room_left
+from memwatch.units import format_size
+
+OUTSIDE = Instrument(
+    "psutil",
+    2 << 20,
+    signals=("rss", "child_memory", "descriptors", "threads", "children"),
+    count_resolution=8,
+)
+_LIMITS = (
+    "from outside, memwatch cannot tell live memory from fragmentation, and sees no GPU, line or "
+    "holder; RSS may not rise until a leak has used up memory that was freed earlier"
+)
+_START_UP_SECONDS = 60
+_TICK_SECONDS = 0.25
+
+
+class OutsideSource:
+    def __init__(
+        self,
+        pid: int,
+        emit: Callable[[Event], object],
+        limit: Limit,
+        started: float,
+        *,
+        stops: bool,
+        process: int = 0,
+    ) -> None:
+        """`started` is when the job started, by `time.monotonic`. `process` is for its events."""
+        self._pid, self._limit, self._started = pid, limit, started
+        self._handle, self._process = emit, process
+        self._guard = LimitGuard(limit, pid) if stops else None
+        self._loop = _new_loop(1)
+        self._first_seen = self._began = time.monotonic()
+        self._libraries = 0
+
+    def follow(self, wait: Callable[[float], bool]) -> None:
+        """`wait` lets that many seconds pass, and returns whether to go on."""
+        self._emit(Noted(_LIMITS))
+        self._libraries = self._count_libraries()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while wait(_TICK_SECONDS):
+                self._tick()
+
+    def _emit(self, event: Event) -> None:
+        self._handle(replace(event, process=self._process))
+
+    def _tick(self) -> None:
+        loop, now = self._loop, time.monotonic()
+        if self._guard and self._guard.is_near():
+            self._guard = None
+            note = f"sent it SIGTERM, short of the {format_size(self._limit.bytes)} limit"
+            self._emit(Noted(note, urgent=True))
+            psutil.Process(self._pid).terminate()
+        if int(now - self._began) <= loop.count:
+            return
+        loop.count = int(now - self._began)
+        if now - self._first_seen < _START_UP_SECONDS:
+            before, self._libraries = self._libraries, self._count_libraries()
+            if self._libraries > before:  # loading libraries is not a leak, so a new count begins
+                self._emit(LoopEnded(loop.number, forget=loop.count <= FEWEST_EPOCHS))
+                self._loop, self._began = _new_loop(loop.number + 1), now
+                return
+        if loop.is_due(now - self._started):
+            self._sample(now)
+
+    def _sample(self, now: float) -> None:
+        loop, reading = self._loop, read_process(self._pid, shared_once=True)
+        if not reading.rss:
+            return  # it has ended, and is waiting for its parent
+        if not loop.is_reported:
+            self._emit(LoopStarted(loop.number, loop.unit, loop.description, OUTSIDE))
+        times = read_each(family(self._pid), psutil.Process.cpu_times)
+        sample = Sample(
+            iteration=loop.count,
+            seconds=round(now - self._started, 3),
+            rss=reading.rss,
+            heap=0,
+            child_memory=reading.child_memory,
+            descriptors=reading.descriptors,
+            threads=reading.threads,
+            children=reading.children,
+            background_seconds=round(sum(each.user + each.system for each in times), 2),
+        )
+        loop.sampled(sample, now - self._started, time.monotonic() - now)
+        self._emit(Sampled(loop.number, sample, room_left(self._limit, self._pid)))
+
+    def _count_libraries(self) -> int:
+        paths: set[bytes] = set()
+        for process in family(self._pid):
+            with contextlib.suppress(OSError):
+                lines = Path(f"/proc/{process.pid}/maps").read_bytes().splitlines()
+                paths.update(line.split()[-1] for line in lines if b".so" in line)
+        return len(paths)
+
+
+def _new_loop(number: int) -> JobLoop:
+    return JobLoop(number, "second", "seconds, seen from outside")
