@@ -37,7 +37,6 @@ class Explainer:
     def __init__(self, loop: ExplainedLoop, result: Result, counters: Counters) -> None:
         self._loop, self._counters = loop, counters
         self._rates = {growth.signal: growth.per_iteration for growth in result.growth}
-        self._result = result
         self._onset = _onset(result)
         self._heap_signal: SignalName = result.signal if result.signal in HEAP_SIGNALS else "heap"
         # All that grows is traced, capped containers too; the verdict's rate leaves those out.
@@ -65,7 +64,7 @@ class Explainer:
                 self._other_leaks.append(leak)
         if self._gross:
             python_rate = self._rates.get("python_heap", 0)
-            findings = trace_python(self._loop, self._result, self._gross, python_rate)
+            findings = trace_python(self._loop, self._gross, python_rate)
             self._caps = findings.caps or self._caps
             self._allocations, self._held = findings.allocations, findings.held
             self._tensor_bytes = findings.tensor_bytes

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from memwatch.explain.object_rules import HEADER_BYTES, RuleBook
 from memwatch.frameworks.protocol import ObjectDescriber
-from memwatch.model import GARBAGE, Cap
 
 _OBJECTS_PER_CALL = 10_000
 # Python runs a full collection once the objects that survived since the last one come to a
@@ -25,6 +24,8 @@ class Garbage(NamedTuple):
     """The unreachable objects that the collector tracks."""
     bytes: int
     objects_until_collection: int
+    tracked: int
+    """All the objects that the collector tracks."""
 
 
 def weigh_garbage(describer: ObjectDescriber) -> Garbage:
@@ -33,30 +34,10 @@ def weigh_garbage(describer: ObjectDescriber) -> Garbage:
     young, middle, old = gc.get_threshold()
     until_collection = max(_FULL_COLLECTION_SHARE * len(tracked), young * (middle + 1) * (old + 1))
     return Garbage(
-        len(garbage), _bytes_of(garbage, RuleBook(describer, None)), int(until_collection)
-    )
-
-
-def as_cap(before: Garbage, after: Garbage, iterations: int, loop_length: int) -> Cap | None:
-    """Garbage that grows, as a container that is emptied at the next full collection.
-
-    It cannot have grown faster over the whole loop than what there is of it allows.
-    """
-    if after.objects <= before.objects or after.bytes <= before.bytes:
-        return None
-    bytes_per_object = (after.bytes - before.bytes) / (after.objects - before.objects)
-    per_iteration = min(
-        (after.objects - before.objects) / iterations,
-        after.bytes / bytes_per_object / loop_length,
-    )
-    return Cap(
-        path="garbage that waits for Python's collector",
-        kind=GARBAGE,
-        items=round(per_iteration * loop_length),
-        limit=round(per_iteration * loop_length) + after.objects_until_collection,
-        items_per_iteration=per_iteration,
-        bytes_per_item=bytes_per_object,
-        weighed=False,
+        len(garbage),
+        _bytes_of(garbage, RuleBook(describer, None)),
+        int(until_collection),
+        len(tracked),
     )
 
 

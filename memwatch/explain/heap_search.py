@@ -6,20 +6,16 @@ from typing import NamedTuple
 
 from memwatch.explain import containers
 from memwatch.explain.caps import CapLengths, cap_lengths, filling_caps
-from memwatch.explain.garbage import Garbage, as_cap, weigh_garbage
 from memwatch.explain.heap_tree import Census
 from memwatch.explain.holders import Growing, HolderSearch, describe
 from memwatch.explain.loop import ExplainedLoop, Reading
 from memwatch.explain.paths import follow
-from memwatch.model import Cap, Grower, Result
-from memwatch.probes.python_heap import collects_garbage
+from memwatch.model import Cap, Grower
 
 _ROUND_SECONDS = 0.5
 _MOST_ITERATIONS, _FEWEST_ITERATIONS = 3_000, 6
 _LEAST_REBOUND_SHARE = 0.02
 """A model that is built again each time, and is a few bytes larger by chance, holds no leak."""
-_HELD_SHARE = 0.75
-"""If holders account for this much of the growth, it is not garbage."""
 _MOST_TYPES = 3
 
 
@@ -28,6 +24,10 @@ class HeapGrowth(NamedTuple):
     caps: list[Cap]
     """Only in a job. A step's caps are known before it is explained."""
     walked_all: bool
+
+    @property
+    def held_rate(self) -> float:
+        return sum(growing.bytes_per_iteration for growing in self.holders)
 
 
 class LibraryGrowth(NamedTuple):
@@ -39,42 +39,34 @@ class LibraryGrowth(NamedTuple):
 
 
 def search_own_objects(
-    loop: ExplainedLoop, leak: Result, rate: float, most: int
+    loop: ExplainedLoop, rate: float, most: int
 ) -> tuple[Reading[HeapGrowth], int]:
-    """Starts the search among the user's objects. Also returns the length of its round."""
-    host = loop.host
+    """Starts the search among the user's objects. Also returns the length of its round.
+
+    In a job, whose data can be millions of objects, it skips the old items of long containers.
+    """
+    is_job = loop.host.is_job
 
     def walk_before() -> tuple[Census, CapLengths]:
-        tree = loop.walk(library_caps=host.is_job)
+        tree = loop.walk(library_caps=is_job, earlier_lengths={} if is_job else None)
         return tree.census(), cap_lengths(tree)
 
-    before = host.read(walk_before, tuple[Census, CapLengths])
-    # A job's samples include its garbage, because memwatch never collects there.
-    has_garbage = host.is_job and host.library_walk_seconds and collects_garbage()
-    garbage = (
-        host.read(lambda: weigh_garbage(loop.objects), Garbage, urgent=False)
-        if has_garbage
-        else None
-    )
+    before = loop.host.read(walk_before, tuple[Census, CapLengths])
     iterations = loop.round(min(most, _MOST_ITERATIONS), _ROUND_SECONDS, _FEWEST_ITERATIONS)
 
     def walk_after() -> HeapGrowth:
-        tree = loop.walk(library_caps=host.is_job)
-        (census, lengths), walked_all = before.result(), tree.complete
+        census, lengths = before.result()
+        earlier = dict(zip(census.sized_ids, census.lengths, strict=True)) if is_job else None
+        tree = loop.walk(library_caps=is_job, earlier_lengths=earlier)
         holders = [
             growing
             for growing in HolderSearch(tree, census, iterations, loop.objects).find()
             if growing.rebound_gain is None or growing.rebound_gain > _LEAST_REBOUND_SHARE * rate
         ]
-        caps = [cap for _, cap in filling_caps(tree, lengths, iterations)] if host.is_job else []
-        del tree
-        held = sum(growing.bytes_per_iteration for growing in holders)
-        if garbage and held < _HELD_SHARE * rate:
-            now, length = weigh_garbage(loop.objects), (leak.linear_over or 0) + iterations
-            caps += filter(None, [as_cap(garbage.result(), now, iterations, length)])
-        return HeapGrowth(holders, caps, walked_all)
+        caps = [cap for _, cap in filling_caps(tree, lengths, iterations)] if is_job else []
+        return HeapGrowth(holders, caps, tree.complete)
 
-    return host.read(walk_after, HeapGrowth), iterations
+    return loop.host.read(walk_after, HeapGrowth), iterations
 
 
 def search_libraries(loop: ExplainedLoop, iterations: int) -> LibraryGrowth:

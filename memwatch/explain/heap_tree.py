@@ -6,9 +6,12 @@ nor dicts that hold only arrays.
 
 import collections
 import functools
+import gc
+import itertools
 import sys
 import time
-from collections.abc import Iterator, Sequence
+import types
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memwatch.explain import containers
@@ -17,12 +20,13 @@ from memwatch.explain.user_code import UserCode, loaded_modules, namespace
 from memwatch.frameworks.protocol import ObjectDescriber
 
 _NODES_PER_CLOCK_READING = 1024
+_LONG_CONTAINER, _OLD_ITEMS_ENTERED = 50_000, 1_000
 
 
 class Census(NamedTuple):
     """What is kept of a walk, as plain numbers, so that it holds no object alive."""
 
-    ids: list[int]
+    keys: list[int]
     totals: list[int]
     sized_ids: list[int]
     lengths: list[int]
@@ -41,10 +45,13 @@ class HeapTree:
         *,
         libraries: bool = False,
         library_caps: bool = False,
+        earlier_lengths: Mapping[int, int] | None = None,
     ) -> None:
         """The walk starts at the user's modules, and then at `local_roots`.
 
         It goes on through all libraries, or through their containers that state a cap, if asked.
+        With `earlier_lengths`, it skips the old items of very long lists, tuples and dicts. These
+        are the lengths at the first of two walks, or nothing for that first walk itself.
         """
         self.objects: list[Any] = []
         self.parents: list[int] = []
@@ -52,6 +59,7 @@ class HeapTree:
         self.lengths: dict[int, int] = {}
         self.root_names: dict[int, str] = {}
         self.complete = True
+        self._earlier_lengths = earlier_lengths
         self._deadline = time.monotonic() + seconds
         modules, own = loaded_modules(), code.modules()
         self._book = RuleBook(describer, None if libraries else set(own))
@@ -80,7 +88,20 @@ class HeapTree:
 
     def census(self) -> Census:
         sized = list(self.lengths), list(self.lengths.values())
-        return Census(list(map(id, self.objects)), self.totals, *sized, self.complete)
+        keys = list(map(id, self.objects))
+        for root in self.holder_roots:
+            keys[root] = self.key(root)
+        return Census(keys, self.totals, *sized, self.complete)
+
+    def key(self, node: int) -> int:
+        """What identifies an object from one walk to the next."""
+        value = self.objects[node]
+        if self.parents[node] < 0 and type(value) is types.FrameType:
+            # Each copy of a process makes its own object for a running frame.
+            name = self.root_names[node]
+            earlier = sum(other == name for root, other in self.root_names.items() if root < node)
+            return hash((name, earlier))
+        return id(value)
 
     @functools.cached_property
     def children(self) -> dict[int, list[int]]:
@@ -95,6 +116,17 @@ class HeapTree:
         while self.parents[nodes[-1]] >= 0:
             nodes.append(self.parents[nodes[-1]])
         return nodes[::-1]
+
+    def _newer_items(self, container: Any) -> list[Any]:
+        if self._earlier_lengths is None:
+            return gc.get_referents(container)
+        first_walk = 0 if self._earlier_lengths else len(container)
+        length = self._earlier_lengths.get(id(container), first_walk)
+        skipped = (
+            min(length, len(container)) - _OLD_ITEMS_ENTERED if length > _LONG_CONTAINER else 0
+        )
+        items = container.items() if type(container) is dict else zip(container)
+        return list(itertools.chain.from_iterable(itertools.islice(items, skipped, None)))
 
     def _walk(self, roots: Sequence[tuple[str, object]], *, unless_seen: bool = False) -> None:
         if not self.complete:
@@ -116,9 +148,12 @@ class HeapTree:
             value = objects[node]
             rules = known_rules.get(id(type(value))) or rules_for(type(value))
             self.sizes.append(rules.size(value) if rules else 0)
+            referents = rules.referents if rules else None
             if rules and rules.length and (length := rules.length(value)) is not None:
                 self.lengths[id(value)] = length
-            for child in rules.referents(value) if rules and rules.referents else ():
+                if length > _LONG_CONTAINER and type(value) in (list, tuple, dict):
+                    referents = self._newer_items
+            for child in referents(value) if referents else ():
                 if id(child) not in seen:
                     known = known_rules.get(id(type(child))) or rules_for(type(child))
                     if known and (not known.admits or known.admits(child)):

@@ -43,7 +43,7 @@ class Growing(Struct, frozen=True):
 class HolderSearch:
     def __init__(self, tree: HeapTree, before: Census, iterations: int, describer: ObjectDescriber):
         self._tree = tree
-        self._old_totals = dict(zip(before.ids, before.totals, strict=True))
+        self._old_totals = dict(zip(before.keys, before.totals, strict=True))
         self._old_lengths = dict(zip(before.sized_ids, before.lengths, strict=True))
         self._iterations, self._describer = iterations, describer
 
@@ -159,10 +159,10 @@ class HolderSearch:
         return self._describer.is_graph_type(type(value)) or containers.is_wrapper(value)
 
     def _is_old(self, node: int) -> bool:
-        return id(self._tree.objects[node]) in self._old_totals
+        return self._tree.key(node) in self._old_totals
 
     def _gain(self, node: int) -> int:
-        return self._tree.totals[node] - self._old_totals.get(id(self._tree.objects[node]), 0)
+        return self._tree.totals[node] - self._old_totals.get(self._tree.key(node), 0)
 
     def _added_items(self, node: int) -> int:
         key = id(self._tree.objects[node])

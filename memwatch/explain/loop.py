@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -43,9 +43,7 @@ class Host:
     reads_frames = True
     can_start_processes = True
 
-    def read(
-        self, reader: Callable[[], Value], kind: Any, *, urgent: bool = True
-    ) -> Reading[Value]:
+    def read(self, reader: Callable[[], Value], kind: Any) -> Reading[Value]:
         """Calls a function that looks at the program's objects, and returns data of that type."""
         return Reading(reader())
 
@@ -57,8 +55,8 @@ class Host:
         """Every tracer runs within this."""
         return contextlib.nullcontext()
 
-    def found_caps(self, caps: list[Cap]) -> None:
-        """Takes the caps that a job's holder search came across."""
+    def after_search(self, caps: list[Cap], held_rate: float) -> None:
+        """Takes the caps that a job's holder search came across, and the growth that is held."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,13 @@ class ExplainedLoop:
         modules = [(name, namespace(module)) for name, module in loaded_modules().items()]
         return [*modules, *self._local_roots()]
 
-    def walk(self, *, libraries: bool = False, library_caps: bool = False) -> HeapTree:
+    def walk(
+        self,
+        *,
+        libraries: bool = False,
+        library_caps: bool = False,
+        earlier_lengths: Mapping[int, int] | None = None,
+    ) -> HeapTree:
         seconds = self.host.library_walk_seconds if libraries else self.host.walk_seconds
         return HeapTree(
             self._local_roots(),
@@ -95,6 +99,7 @@ class ExplainedLoop:
             seconds,
             libraries=libraries,
             library_caps=library_caps,
+            earlier_lengths=earlier_lengths,
         )
 
     def _local_roots(self) -> list[tuple[str, object]]:

@@ -14,7 +14,7 @@ from memwatch.explain.leaks import Held
 from memwatch.explain.loop import ExplainedLoop, Reading
 from memwatch.explain.paths import follow
 from memwatch.explain.user_code import Line
-from memwatch.model import Cap, Result
+from memwatch.model import Cap
 
 _FIRST_ROUND_ITERATIONS, _FIRST_ROUND_SECONDS = 600, 0.5
 _FEWEST_ITERATIONS = 6
@@ -44,16 +44,14 @@ class _Origins(NamedTuple):
     known_leak: str | None
 
 
-def trace_python(
-    loop: ExplainedLoop, leak: Result, rate: float, python_rate: float
-) -> PythonFindings:
+def trace_python(loop: ExplainedLoop, rate: float, python_rate: float) -> PythonFindings:
     """`python_rate` is the part of `rate` that was measured in small Python objects."""
     most = most_iterations(2 * rate)
     # The holders come first, because a walk takes fifty times as long under tracemalloc.
-    search, iterations = search_own_objects(loop, leak, rate, most)
+    search, iterations = search_own_objects(loop, rate, most)
     if search.arrives_soon():
         growth = search.result()
-        loop.host.found_caps(growth.caps)
+        loop.host.after_search(growth.caps, growth.held_rate)
         if loop.stride and not (growth.holders or python_rate):  # skip the slowest part
             return PythonFindings(growth.walked_all, iterations, growth.caps)
 
@@ -74,7 +72,7 @@ def trace_python(
             allocations = _trace_strides(loop, python_rate, done)
 
     growth = search.result()
-    loop.host.found_caps(growth.caps)
+    loop.host.after_search(growth.caps, growth.held_rate)
     found = origins.result() if origins else [_Origins([], [], None)] * len(growth.holders)
     return _combined(loop, growth, iterations, allocations, found)
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from memwatch.judge import thresholds
 from memwatch.judge.forecast import with_forecast
+from memwatch.judge.garbage import judge_beside_garbage
 from memwatch.judge.partial import judge_with_late_growth, with_ended_growth
-from memwatch.judge.verdict import judge
 from memwatch.model import GARBAGE, Cap, Diagnosis, Job, Result, Sample
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
@@ -18,7 +18,6 @@ def judge_loop(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Resu
     samples, started = _from_its_start(loop), loop.started
     planned = None if loop.has_ended else started.planned
     length = max(planned or 1, samples[-1].iteration, loop.traced_to)
-    caps = _still_filling(loop)
 
     def judge_from(part: Sequence[Sample], before: int) -> Result:
         rate = tolerance.bytes_per_iteration
@@ -27,8 +26,8 @@ def judge_loop(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Resu
             rate = allowance(tolerance, samples) / remaining
             if journal.was_killed:  # it was meant to run for longer, so less growth matters
                 rate = min(rate, max(thresholds.KILLED_RATE, thresholds.KILLED_GAIN / remaining))
-        name = journal.started.name
-        return judge(name, part, started.instrument, tolerance=rate, caps=caps, unit=loop.unit)
+        caps = _still_filling(loop, before + part[-1].iteration)
+        return judge_beside_garbage(journal.started.name, part, started, rate, caps)
 
     result = judge_with_late_growth(samples, judge_from)
     if loop.unit == "second":
@@ -79,21 +78,26 @@ def _from_its_start(loop: LoopRecord) -> list[Sample]:
     ]
 
 
-def _still_filling(loop: LoopRecord) -> list[Cap]:
+def _still_filling(loop: LoopRecord, now: int) -> list[Cap]:
+    """The caps that hold for the samples up to that iteration."""
     if loop.capped is None:
         return []
-    seen_at, now = loop.capped.iteration, loop.series.last.iteration
+    seen_at = loop.capped.iteration
 
     def full_at(cap: Cap) -> float:
         return seen_at + (cap.limit - cap.items) / cap.items_per_iteration
 
-    heaps = [sample.heap for sample in loop.series.samples() if sample.iteration >= seen_at]
+    heaps = [sample.heap for sample in loop.series.samples() if seen_at < sample.iteration <= now]
     deepest_fall = max((a - b for a, b in itertools.pairwise(heaps)), default=0)
 
     def was_collected(cap: Cap) -> bool:
         """From then on, the samples themselves show how much is garbage."""
         size = cap.items * cap.bytes_per_item
-        return cap.kind == GARBAGE and deepest_fall > thresholds.FREED_SHARE * size
+        return (
+            cap.kind == GARBAGE
+            and not cap.also_holds
+            and deepest_fall > thresholds.FREED_SHARE * size
+        )
 
     filling = (c for c in loop.capped.caps if c.items_per_iteration > 0 and not was_collected(c))
     return [cap for cap in filling if now <= thresholds.CAP_GRACE * full_at(cap)]

@@ -133,6 +133,8 @@ class Cap(Struct, frozen=True):
     bytes_per_item: float
     weighed: bool
     """Whether `bytes_per_item` was measured by emptying the container, or only estimated."""
+    also_holds: tuple[SignalName, ...] = ()
+    """For garbage: the signals beside the heap that fell when it was collected."""
 
     @property
     def bytes_per_iteration(self) -> float:

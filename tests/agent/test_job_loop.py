@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 from memwatch.agent.job.loop import JobLoop
+from memwatch.judge.thresholds import FEWEST_LATE_SAMPLES
 from memwatch.model import Sample
 
 
@@ -42,4 +43,4 @@ def test_growth_that_starts_late_gets_samples_of_its_own():
         counts = sampled_counts(JobLoop(1, "call", ""), 10_000, pace=0.01, cost=0.005, gain=gain)
         return sum(count > 9000 for count in counts)
 
-    assert late_samples(0) < 5 and late_samples(50_000) > 20
+    assert late_samples(0) < 5 and late_samples(50_000) > FEWEST_LATE_SAMPLES

@@ -79,7 +79,6 @@ class Agent:
         self._loops = 0
         self._latest_at = 0.0
         self._environment: Environment | None = None
-        self._collections_at_start = _full_collections()
         self.sampler = Sampler(whole_job=True)
         # A default thread pool starts up to this many threads, one by one, as it needs them.
         self._instrument = replace(
@@ -89,7 +88,7 @@ class Agent:
         self.latest_loop: JobLoop | None = None
         self.recorder: Recorder | None = None
         self.is_active = True
-        self.has_stopped = False
+        self.has_stopped = self.is_closing = False
         self.iterations = 0
         self.last_iteration_at = -math.inf
         """These two are for all loops together, except the one that counts seconds."""
@@ -159,7 +158,8 @@ class Agent:
 
     def close(self, *, waits: bool = True) -> None:
         """The job is ending. A walk of the heap that is under way gets some time to finish."""
-        explainer = self._running_explainer()
+        explainer, self.is_closing = self._running_explainer(), True
+        self.observe()
         if explainer and explainer.send == self.send and os.getpid() == self._pid:
             explainer.rounds.end()
             try:
@@ -167,7 +167,6 @@ class Agent:
             finally:
                 explainer.cancel()
                 explainer.finished.wait(_SECONDS_TO_CANCEL)
-        self.observe()
         self.is_active = False
         if Agent._explainer and Agent._explainer.finished.is_set():
             Agent._explainer = None
@@ -219,6 +218,7 @@ class Agent:
             self.send(Versions(environment))
         if not loop.is_reported:
             names = (loop.number, loop.unit, loop.description)
+            loop.collections_at_start = _full_collections()
             self.send(LoopStarted(*names, self._instrument, loop.planned, loop.first))
         if loop.cap:
             self.send(Capped(loop.number, loop.count, [loop.cap()]))
@@ -249,7 +249,7 @@ class Agent:
     def _start_explainer(self, loop: JobLoop) -> None:
         if Agent._explainer:
             self._sample(loop)  # this subtracts what the last explanation left behind
-        collections = _full_collections() - self._collections_at_start
+        collections = _full_collections() - loop.collections_at_start
         collects = collects_garbage() and _ITERATIONS_PER_COLLECTION * collections >= loop.count
         request = self._requests.pop(loop.number)
         explainer = LiveExplainer(loop, request, self.send, self._budget, collects=collects)

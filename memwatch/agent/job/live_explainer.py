@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from memwatch.agent.job.budget import TracingBudget
+from memwatch.agent.job.garbage_check import MOST_OF_THE_GROWTH, growing_garbage
 from memwatch.agent.job.loop import JobLoop
 from memwatch.agent.job.process_copy import ProcessCopy, why_no_copy
 from memwatch.agent.job.rounds import Rounds
@@ -26,7 +27,7 @@ from memwatch.model import HEAP_SIGNALS, Cap, Diagnosis
 from memwatch.model.events import Announced, Capped, Event, Explained, ExplainRequest
 from memwatch.probes.allocators import return_freed_memory
 from memwatch.probes.limits import available_memory, memory_limit
-from memwatch.probes.python_heap import clear_type_cache
+from memwatch.probes.python_heap import clear_type_cache, collects_garbage
 
 Value = TypeVar("Value")
 
@@ -38,7 +39,6 @@ _SOON_SECONDS, _SOON_SHARE = 3.0, 0.1
 """How long tracing waits for the holder search, which may show that it is not needed."""
 _AMPLE_STRIDES = 15
 """With fewer strides left in the loop, tracing starts without waiting."""
-_CAPPED_SHARE = 0.75
 
 
 class LiveExplainer(Host):
@@ -66,7 +66,7 @@ class LiveExplainer(Host):
         self.work_periods = 0
         """How often it has begun to allocate. The next sample has to be corrected for each."""
         self._is_profiled = _may_be_profiled(loop)
-        self._is_tracing = self._is_cancelled = False
+        self._is_tracing = self._is_cancelled = self._has_checked_caps = False
         self._copies: list[ProcessCopy] = []
         self._least_room = max(_LEAST_ROOM, _ROOM_SHARE * memory_limit())
         self._room_checked = 0.0
@@ -81,14 +81,12 @@ class LiveExplainer(Host):
 
     # The methods of a Host.
 
-    def read(
-        self, reader: Callable[[], Value], kind: Any, *, urgent: bool = True
-    ) -> Reading[Value]:
+    def read(self, reader: Callable[[], Value], kind: Any) -> Reading[Value]:
         if not self._is_tracing:
             self.rounds.wait_for_pause()
         if self._no_copy:
             return Reading(reader())
-        copy = ProcessCopy(reader, kind, urgent=urgent, keeps_tracing=self._is_tracing)
+        copy = ProcessCopy(reader, kind, keeps_tracing=self._is_tracing)
         self._copies.append(copy)
         return _CopyReading(copy, self)
 
@@ -114,14 +112,23 @@ class LiveExplainer(Host):
             self.rounds.resume()
             self.send(Announced(f"tracing ended after {time.monotonic() - started:.1f} s"))
 
-    def found_caps(self, caps: list[Cap]) -> None:
-        loop, leak = self.rounds.loop, self.request.result
-        if caps:
-            self.send(Capped(loop.number, loop.count, caps))
-        gross = next(growth.per_iteration for growth in leak.growth if growth.signal == leak.signal)
-        is_capped = sum(cap.bytes_per_iteration for cap in caps) >= _CAPPED_SHARE * gross
-        # If the judge has seen these caps and still asks, what is left is a leak.
-        if is_capped and leak.signal in HEAP_SIGNALS and not leak.caps:
+    def after_search(self, caps: list[Cap], held_rate: float) -> None:
+        leak = self.request.result
+        if self._has_checked_caps:
+            return
+        self._has_checked_caps = True
+        rate = next(growth.per_iteration for growth in leak.growth if growth.signal == leak.signal)
+        is_on_heap = leak.signal in HEAP_SIGNALS
+        # A job's samples include its garbage, so growth that nothing holds may be just that.
+        may_be_garbage = not is_on_heap or held_rate < MOST_OF_THE_GROWTH * rate
+        if may_be_garbage and collects_garbage() and not self._no_copy:
+            caps = [*caps, *growing_garbage(self._loop, self.rounds, leak, self._counters)]
+        if caps or not self.request.traces:
+            self.send(Capped(self.rounds.loop.number, self.rounds.loop.count, caps))
+        filling = sum(cap.bytes_per_iteration for cap in caps)
+        is_capped = filling >= MOST_OF_THE_GROWTH * rate and is_on_heap
+        # If the judge has seen such caps and still asks, what is left is a leak.
+        if (is_capped or any(leak.signal in cap.also_holds for cap in caps)) and not leak.caps:
             raise ExplanationAbandoned
 
     # The explainer's thread.
@@ -141,18 +148,21 @@ class LiveExplainer(Host):
         return copy.is_done
 
     def _run(self, home: object, counters: Counters) -> None:
-        request, loop = self.request, self.rounds.loop
+        leak, stride = self.request.result, self.request.stride
         try:
             self._choose_how_to_walk()
-            explained = ExplainedLoop(
-                home, self.rounds.advance, UserCode(home), self, request.stride
-            )
-            if request.traces:
-                explain(explained, request.result, counters, self._report)
-            else:
-                rate = request.result.bytes_per_iteration
-                search, _ = search_own_objects(explained, request.result, rate, request.stride)
-                self.send(Capped(loop.number, loop.count, search.result().caps))
+            self._counters = counters
+            self._loop = ExplainedLoop(home, self.rounds.advance, UserCode(home), self, stride)
+            with contextlib.suppress(RoundsEnded, TracerUnavailable):
+                if leak.signal not in HEAP_SIGNALS:
+                    self.after_search([], 0)
+                elif not self.request.traces:
+                    search, _ = search_own_objects(self._loop, leak.bytes_per_iteration, stride)
+                    self.after_search(search.result().caps, search.result().held_rate)
+            if self.request.traces:
+                explain(self._loop, leak, counters, self._report)
+        except ExplanationAbandoned:
+            pass
         finally:
             self.rounds.resume()
             for copy in self._copies:

@@ -7,10 +7,11 @@ from memwatch.model import Cap, Sample
 
 _SAMPLING_SHARE = 0.005
 """The share of a job's time that its samples should take."""
-_EXTRA_SAMPLING_SHARE = 0.02
-"""Loops that start again, or start to grow, are sampled closely until samples take this share."""
+_EXTRA_SAMPLING_SHARE, _EXTRA_SAMPLING_SECONDS = 0.02, 0.15
+"""A loop that starts to grow is sampled closely, unless its samples have already taken both."""
+_GAP_DIVISOR = 6
 _SAMPLES_OF_EVERY_ITERATION = 24
-"""Epochs and seconds are few and long, so each of the first ones is sampled."""
+"""Epochs, seconds and slow calls are few, so each of the first ones is sampled."""
 _RUNS_SAMPLED_CLOSELY = 2
 _NEW_GROWTH_SHARE, _NEW_GROWTH_FACTOR = 0.001, 4
 """Growth has begun if a gap adds this share of the process, at this many times the usual rate."""
@@ -19,7 +20,7 @@ _NEW_GROWTH_SHARE, _NEW_GROWTH_FACTOR = 0.001, 4
 class JobLoop:
     def __init__(self, number: int, unit: str, description: str) -> None:
         self.number, self.unit, self.description = number, unit, description
-        self.count = self.first = 0
+        self.count = self.first = self.collections_at_start = 0
         self.planned: int | None = None
         self.steps: int | None = None
         self.warming = False
@@ -65,13 +66,16 @@ class JobLoop:
             self.is_reported, self._origin = True, (0, now)
             self._samples, self._usual_rate = 0, 0.0
         elif self.latest and self._has_begun_to_grow(self.latest, sample, now):
-            self._origin = (self.count, now)  # growth that starts late needs samples of its own
+            # Growth that starts late needs samples of its own, so the gaps become small again.
+            last_gap = self.count - self.latest.iteration
+            self._origin = (self.count - last_gap // _GAP_DIVISOR, now)
         self.latest = sample
         self._spent += cost
         self._samples += 1
         count, seconds = self.count - self._origin[0], now - self._origin[1]
         iterations, gap = self._schedule.next_gap(count, seconds, cost)
-        if self.unit in ("epoch", "second") and self._samples < _SAMPLES_OF_EVERY_ITERATION:
+        is_slow = self.unit in ("epoch", "second") or cost * count < _EXTRA_SAMPLING_SHARE * seconds
+        if is_slow and self._samples < _SAMPLES_OF_EVERY_ITERATION:
             iterations = 1
         self._next_count, self._next_time = self.count + iterations, now + gap
 
@@ -83,4 +87,4 @@ class JobLoop:
         return is_new and self._can_afford_more(now)
 
     def _can_afford_more(self, now: float) -> bool:
-        return self._spent <= _EXTRA_SAMPLING_SHARE * now
+        return self._spent <= _EXTRA_SAMPLING_SHARE * now + _EXTRA_SAMPLING_SECONDS

@@ -8,6 +8,7 @@ copy keeps no descriptor, collects no garbage and runs no code of the job's.
 import _tracemalloc
 import contextlib
 import ctypes
+import functools
 import gc
 import mmap
 import os
@@ -34,7 +35,6 @@ _POLL_MICROSECONDS = 10_000
 _LEAST_RESULT_BYTES, _RESULT_BYTES_PER_OBJECT = 256 << 20, 64
 _COPY_BYTES_PER_OBJECT = 100
 """At least this much goes to the pages that a walk copies, and to its own tables."""
-_NICE, _NICEST = 5, 19
 
 
 def why_no_copy(spare_bytes: float) -> str | None:
@@ -48,6 +48,7 @@ def why_no_copy(spare_bytes: float) -> str | None:
     return None
 
 
+@functools.cache
 def _c_library() -> ctypes.PyDLL:
     # These calls keep the GIL. In the copy, no other thread exists to take it and give it back.
     library = ctypes.PyDLL(None, use_errno=True)
@@ -62,9 +63,7 @@ def _c_library() -> ctypes.PyDLL:
 class ProcessCopy:
     """Calls a function in a copy. This process and later copies can read what it returned."""
 
-    def __init__(
-        self, reader: Callable[[], object], kind: Any, *, urgent: bool, keeps_tracing: bool
-    ) -> None:
+    def __init__(self, reader: Callable[[], object], kind: Any, *, keeps_tracing: bool) -> None:
         self._kind, self._library, self._parent = kind, _c_library(), os.getpid()
         self._size = max(_LEAST_RESULT_BYTES, _RESULT_BYTES_PER_OBJECT * sys.getallocatedblocks())
         # It is read-only here, so the probe for anonymous mappings does not count it.
@@ -79,8 +78,6 @@ class ProcessCopy:
             raise TracerUnavailable(f"the process could not be copied: {cause}")
         own_processes.add(self._pid)
         self._progress: tuple[object, float] = (None, time.monotonic())
-        with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, self._pid, _NICE if urgent else _NICEST)
         with contextlib.suppress(OSError):  # if memory runs out, the kernel should end the copy
             Path(f"/proc/{self._pid}/oom_score_adj").write_text("1000")
 

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from memwatch.agent.job import main_thread
 from memwatch.agent.job.loop import JobLoop
 from memwatch.explain.allocations import RoundsEnded
 
@@ -110,6 +111,16 @@ class Rounds:
         if not is_done:
             raise RoundsEnded("the loop ended before the tracing did")
         return max(1, self.loop.count - start if self.can_pause else round(deadline - began))
+
+    def collect_in_job(self) -> bool:
+        """Has the job run one collection on a thread of its own. Returns whether it did."""
+        if not self.can_pause:
+            return main_thread.collect(self._sleep)
+        self.collects = True
+        try:
+            return self._run_until(self.loop.count + 1, math.inf)
+        finally:
+            self.collects = False
 
     def resume(self) -> None:
         """Lets the job run on, without another pause."""

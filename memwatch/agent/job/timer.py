@@ -34,7 +34,7 @@ class Timer:
     def _run(self) -> None:
         try:
             self._thread.sleep(_TICK_SECONDS)
-            while self._agent.is_active:
+            while self._agent.is_active and not self._agent.is_closing:
                 self._agent.take_requests()
                 self._notice_sudden_growth()
                 self._count_seconds()

@@ -1,0 +1,68 @@
+"""Whether a job's growth is garbage that Python will free by itself."""
+
+import math
+
+from memwatch.agent.job.rounds import Rounds
+from memwatch.explain.explainer import Counters
+from memwatch.explain.garbage import Garbage, weigh_garbage
+from memwatch.explain.loop import ExplainedLoop
+from memwatch.model import GARBAGE, HEAP_SIGNALS, Cap, Result, SignalName
+
+MOST_OF_THE_GROWTH = 0.75
+_MOST_OBJECTS_TO_COLLECT = 2_000_000
+"""A full collection of more would pause the job for about a second."""
+
+
+def growing_garbage(
+    loop: ExplainedLoop, rounds: Rounds, leak: Result, counters: Counters
+) -> list[Cap]:
+    """Garbage that has been piling up for as long as the growth, as a cap. There may be none.
+
+    It is weighed in copies of the process. Its objects may also hold native memory or descriptors,
+    which only a collection can show. If the sizes leave that open, the job runs one.
+    """
+    rates = {growth.signal: growth.per_iteration for growth in leak.growth}
+    first = loop.host.read(lambda: weigh_garbage(loop.objects), Garbage)
+    began, levels = rounds.loop.count, _read(counters, rates)
+    iterations = loop.advance(loop.stride, math.inf)
+    second = loop.host.read(lambda: weigh_garbage(loop.objects), Garbage)
+    before, after = first.result(), second.result()
+    span = leak.linear_over or leak.iterations
+    objects_per_iteration = (after.objects - before.objects) / iterations
+    was_collected = after.objects < before.objects / 2
+    # Young garbage comes and goes quickly, so there is never much of it.
+    is_piling_up = 0 < objects_per_iteration * span <= 2 * after.objects
+    if not (was_collected or is_piling_up):
+        return []
+    heap_rate = max(rates.get(signal, 0) for signal in HEAP_SIGNALS)
+    rate = min(heap_rate, before.bytes / span)
+    if is_piling_up:
+        rate = min(rate, (after.bytes - before.bytes) / iterations)
+    others: list[SignalName] = []
+    is_open = rate < MOST_OF_THE_GROWTH * heap_rate or leak.signal not in HEAP_SIGNALS
+    can_collect = after.tracked <= _MOST_OBJECTS_TO_COLLECT
+    if is_open and (was_collected or (can_collect and rounds.collect_in_job())):
+        since, now = rounds.loop.count - began, _read(counters, rates)
+        freed = {s: (levels[s] + rates[s] * since - now[s]) / (span + since) for s in levels}
+        rate = min(heap_rate, rate + max(0.0, freed.get("heap", 0)))
+        others = [
+            signal
+            for signal, share in freed.items()
+            if signal not in HEAP_SIGNALS and share >= MOST_OF_THE_GROWTH * rates[signal]
+        ]
+    objects = max(1, before.objects)
+    cap = Cap(
+        path="garbage that waits for Python's collector",
+        kind=GARBAGE,
+        items=objects,
+        limit=objects + after.objects_until_collection,
+        items_per_iteration=objects / span,
+        bytes_per_item=rate * span / objects,
+        weighed=False,
+        also_holds=tuple(others),
+    )
+    return [cap] if rate > 0 or others else []
+
+
+def _read(counters: Counters, rates: dict[SignalName, float]) -> dict[SignalName, float]:
+    return {signal: counters[signal]() for signal in rates if signal in counters}
