@@ -73,8 +73,9 @@ class HeapTree:
             imported = {
                 id(value) for module in own.values() for value in namespace(module).values()
             }
+            walked = {id(module) for module in own.values()}
             others = sorted(
-                modules.keys() - own.keys(),
+                (name for name, module in modules.items() if id(module) not in walked),
                 key=lambda name: (id(modules[name]) not in imported, name.count("."), name),
             )
             self._walk([(n, namespace(modules[n])) for n in others if not n.startswith("memwatch")])

@@ -57,11 +57,12 @@ class UserCode:
         return self._owned[file]
 
     def modules(self) -> dict[str, ModuleType]:
-        return {
-            name: module
-            for name, module in loaded_modules().items()
-            if self.owns(_file_of(module) or ("<stdin>" if name == "__main__" else ""))
-        }
+        """Each under its first name: multiprocessing lists `__main__` as `__mp_main__` too."""
+        named: dict[int, tuple[str, ModuleType]] = {}
+        for name, module in loaded_modules().items():
+            if self.owns(_file_of(module) or ("<stdin>" if name == "__main__" else "")):
+                named.setdefault(id(module), (name, module))
+        return dict(named.values())
 
     def running_frames(self) -> Iterator[tuple[str, object]]:
         """The user's functions that are under way on any thread, each with a name."""

@@ -168,3 +168,10 @@ def test_only_a_container_that_is_itself_filling_counts_as_capped(load):
 def test_advice_follows_the_types_of_the_items_and_not_any_name(load, set_up, item, words):
     (growing,) = search(*load(f"{set_up}\nhandlers = []", f"handlers.append({item})"))
     assert advice.for_holder(growing).startswith(words)
+
+
+def test_a_module_with_two_names_is_searched_once(load, monkeypatch):
+    body = "global batch; batch = np.ones(100); kept.append(batch)"
+    step, code = load("kept = [np.ones(100_000)]", body)
+    monkeypatch.setitem(sys.modules, "alias", sys.modules["app"])
+    assert [holder.expression for holder in holders(step, code)] == ["app.kept"]
