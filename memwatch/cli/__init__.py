@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import click
 
+from memwatch.cli.bisect_command import bisect_command
 from memwatch.cli.diagnose_command import diagnose_command
 from memwatch.cli.list_command import list_command
 from memwatch.cli.run_command import run_command
@@ -19,6 +20,8 @@ from memwatch.reports.text import one_line
 from memwatch.version import __version__
 
 _EXIT_USAGE = 2
+_EXITS_WITHOUT_AN_ANSWER = (2, 3, 4)
+_EXIT_GIT_SKIP = 125
 
 
 @click.group(
@@ -26,6 +29,7 @@ _EXIT_USAGE = 2
         run_command,
         watch_command,
         soak_command,
+        bisect_command,
         list_command,
         diagnose_command,
         compare_command,
@@ -49,8 +53,14 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     with contextlib.suppress(ValueError):  # not on the main thread
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    code = _run_command()
+    for_git = sys.argv[1:2] == ["run"] and "--git-bisect" in sys.argv
+    sys.exit(_EXIT_GIT_SKIP if for_git and code in _EXITS_WITHOUT_AN_ANSWER else code)
+
+
+def _run_command() -> int:
     try:
-        sys.exit(memwatch.main(prog_name="memwatch", standalone_mode=False))
+        return int(memwatch.main(prog_name="memwatch", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message(), err=True)
     except click.UsageError as error:
@@ -59,8 +69,8 @@ def main() -> NoReturn:
     except MemwatchError as error:
         _complain(str(error))
     except click.Abort:
-        sys.exit(128 + signal.SIGINT)
-    sys.exit(_EXIT_USAGE)
+        return 128 + signal.SIGINT
+    return _EXIT_USAGE
 
 
 def _complain(message: str) -> None:

@@ -48,6 +48,12 @@ from memwatch.model.options import Preset
 @outputs.timeout_option
 @click.option("--max-memory", type=SIZE, help="End a scenario whose processes use more than this.")
 @click.option("--spawn", is_flag=True, help="Start each worker as a new interpreter, not a fork.")
+@click.option(
+    "--git-bisect",
+    is_flag=True,
+    expose_value=False,  # main() applies it, so that it covers usage errors too
+    help="Exit with 125 in place of 2, 3 or 4, so that `git bisect run` skips the commit.",
+)
 @outputs.json_option
 @outputs.report_option
 @outputs.save_baseline_option

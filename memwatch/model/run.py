@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from memwatch.display import notebook_html
 from memwatch.model.baseline import BaselineEntry, Comparison
+from memwatch.model.bisect import Bisect
 from memwatch.model.diagnosis import Diagnosis
 from memwatch.model.job import Call, Job, Performance, Phase, Plan
 from memwatch.model.log_findings import Forecast, LogFindings
@@ -129,10 +130,13 @@ class Run(Struct, frozen=True, kw_only=True):
     interrupted: bool = False
     shard: tuple[int, int] | None = None
     comparison: Comparison | None = None
+    bisect: Bisect | None = None
     results: list[Result]
 
     @property
     def exit_code(self) -> int:
+        if self.bisect:
+            return 0 if self.bisect.found and not self.interrupted else EXIT_INCONCLUSIVE
         codes = {result.exit_code for result in self.results}
         if self.interrupted:
             codes.add(EXIT_INCONCLUSIVE)

@@ -49,7 +49,7 @@ def run_from(data: dict[str, Any], path: Path) -> Run:
         if problem:
             raise MemwatchError(f"{path}: {result.name} {problem}; correct it, or run it again")
         names.add(result.name)
-    if not (run.results or run.shard or run.interrupted):
+    if not (run.results or run.shard or run.interrupted or run.bisect):
         raise MemwatchError(f"{path} has nothing in `results`; write it again with `memwatch run`")
     return run
 

@@ -18,7 +18,7 @@ from memwatch.units import format_duration, plural
 # Mid tones on a clear ground, so that one drawing suits a light page and a dark one.
 _INK, _LIVE, _RSS, _FIT, _BASELINE = "#7d8590", "#2f81f7", "#a371f7", "#e5534b", "#3fa563"
 _MOST_POINTS = 1000
-_STYLE = {
+STYLE = {
     "font.size": 10,
     "text.parse_math": False,
     "text.usetex": False,
@@ -41,7 +41,7 @@ def render_chart(
 ) -> bytes:
     """Needs at least two samples. Without a title, the ground is left clear for a page."""
     image = io.BytesIO()
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with mpl.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         # Fixed margins: an automatic layout would draw everything twice.
         figure = Figure(figsize=(6.4, 4.2) if titled else (5.2, 3.4))

@@ -2,12 +2,12 @@
 
 import base64
 import functools
-from importlib import resources
 
 import jinja2
 
 from memwatch.model import Result, Run
-from memwatch.reports import wording
+from memwatch.reports import bisect_wording, wording
+from memwatch.reports.bisect_chart import render_rates
 from memwatch.reports.chart import render_chart
 from memwatch.reports.text import printable
 from memwatch.units import counted
@@ -20,6 +20,8 @@ def render_html(run: Run) -> str:
         wording=wording,
         chart=_chart_address,
         counted=counted,
+        bisect_wording=bisect_wording,
+        rates_chart=lambda bisect: _address(render_rates(bisect)),
     )
 
 
@@ -30,19 +32,22 @@ def render_fragment(results: list[Result]) -> str:
 
 
 def _chart_address(result: Result) -> str:
+    return _address(render_chart(result, "svg", titled=False))
+
+
+def _address(drawing: bytes) -> str:
     # As an image, a drawing can neither clash with another's ids nor reach the page.
-    drawing = render_chart(result, "svg", titled=False)
     return f"data:image/svg+xml;base64,{base64.b64encode(drawing).decode()}"
 
 
 @functools.cache
 def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("memwatch.reports", ""),
         autoescape=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    source = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
-    return environment.from_string(source)
+    return environment.get_template(name)

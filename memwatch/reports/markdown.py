@@ -3,13 +3,16 @@
 import re
 
 from memwatch.model import Result, Run
-from memwatch.reports import wording
+from memwatch.model.bisect import Bisect
+from memwatch.reports import bisect_wording, wording
 from memwatch.reports.text import one_line, printable
 
 _MOST_DETAILED = 50  # GitHub drops a job summary of over 1 MiB
 
 
 def render_markdown(run: Run) -> str:
+    if run.bisect:
+        return _search(run, run.bisect)
     results = wording.worst_first(run.results)
     lines = [f"## memwatch: {wording.outcome(run)}", "", wording.tally(results), ""]
     lines += [
@@ -26,6 +29,20 @@ def render_markdown(run: Run) -> str:
     if len(failing) > _MOST_DETAILED:
         lines += ["", f"{len(failing) - _MOST_DETAILED} more are explained in the HTML report."]
     return "\n".join([*lines, "", _cell(wording.versions(run)), ""])
+
+
+def _search(run: Run, search: Bisect) -> str:
+    answer = [one_line(wording.outcome(run)), wording.aligned(bisect_wording.answer_rows(search))]
+    lines = ["## memwatch bisect", "", _block("\n".join(answer)), ""]
+    lines += ["| version | outcome | per iteration | |", "| --- | --- | ---: | --- |"]
+    for step in search.steps:
+        rate = bisect_wording.rate_label(step, search.signal).replace("<", "&lt;")
+        remark = bisect_wording.remark(step)
+        cells = (_cell(search.label(step.version)), step.outcome, rate, remark and _cell(remark))
+        lines.append(f"| {' | '.join(cells)} |")
+    for result in run.results[:1] if search.first_bad else ():
+        lines += ["", _block(wording.plain_text(result))]
+    return "\n".join([*lines, ""])
 
 
 def _table_row(result: Result) -> str:

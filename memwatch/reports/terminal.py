@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from memwatch.model import SIGNALS, Plan, Result, Run
-from memwatch.reports import wording
+from memwatch.model.bisect import Bisect
+from memwatch.reports import bisect_wording, wording
 from memwatch.reports.job_wording import plan_rows
 from memwatch.reports.text import BARS, Row, one_line, printable, sparkline
 from memwatch.units import format_size, plural
@@ -20,7 +21,7 @@ _FIGURES_WIDTH = 38
 _SPARK_LENGTH = 12
 _PIPE_WIDTH = 1000  # a log viewer wraps by itself, and grep needs whole lines
 _MOST_EPOCH_ROWS = 12
-_STYLES = {"bad": "bold red", "wary": "yellow", "good": "green"}
+STYLES = {"bad": "bold red", "wary": "yellow", "good": "green"}
 
 
 def make_console(*, stderr: bool = False) -> Console:
@@ -31,7 +32,7 @@ def make_console(*, stderr: bool = False) -> Console:
 
 
 def verdict_text(result: Result) -> Text:
-    return Text(wording.verdict_label(result), _STYLES[wording.tone(result)])
+    return Text(wording.verdict_label(result), STYLES[wording.tone(result)])
 
 
 def _headline(result: Result) -> Text:
@@ -40,6 +41,9 @@ def _headline(result: Result) -> Text:
 
 
 def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
+    if run.bisect:
+        _print_bisect(run, run.bisect, console)
+        return
     alone = len(run.results) == 1
     for result in run.results:
         # Against a baseline, what passes is old news.
@@ -54,6 +58,29 @@ def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
         console.print("\nAgainst the baseline:")
         _print_rows(wording.comparison_rows(run.comparison), console)
     console.print(f"{wording.outcome(run)}: {wording.tally(run.results)}")
+
+
+def _print_bisect(run: Run, search: Bisect, console: Console) -> None:
+    kind = one_line(search.package or "commit")
+    table = _plain_table(kind, "outcome", "per iteration", "runs", "", right=(2, 3))
+    for column in table.columns[:-1]:
+        column.no_wrap = True
+    for step in search.steps:
+        table.add_row(
+            Text(one_line(bisect_wording.short(search, step.version))),
+            Text(step.outcome, STYLES[bisect_wording.TONES[step.outcome]]),
+            bisect_wording.rate_label(step, search.signal),
+            str(len(step.iterations)),
+            Text(one_line(bisect_wording.remark(step))),
+        )
+    if search.steps:
+        console.print()
+        _print_table(console, table)
+        console.print()
+    for result in run.results[:1] if search.first_bad else ():
+        _print_details(result, console, epochs=False, verbose=False)
+    console.print(Text(one_line(wording.outcome(run)), "bold"))
+    _print_rows(bisect_wording.answer_rows(search), console)
 
 
 def print_plan(name: str, plan: Plan, console: Console) -> None:

@@ -18,7 +18,7 @@ from memwatch.model import (
     Run,
     Site,
 )
-from memwatch.reports import job_wording
+from memwatch.reports import bisect_wording, job_wording
 from memwatch.reports.log_wording import forecast_row, log_rows
 from memwatch.reports.text import Row, one_line
 from memwatch.units import counted, format_number, format_size
@@ -31,6 +31,8 @@ _ESSENTIAL = ("allocated at", "held by", "try", "forecast")
 def outcome(run: Run) -> str:
     if run.interrupted:
         return "interrupted"
+    if run.bisect:
+        return bisect_wording.headline(run.bisect)
     return {0: "passed", 4: "inconclusive"}.get(run.exit_code, "failed")
 
 

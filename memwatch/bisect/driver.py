@@ -1,0 +1,123 @@
+"""A whole search: from the question to the run that holds its answer."""
+
+import platform
+import signal
+import tempfile
+from pathlib import Path
+from typing import Protocol
+
+from msgspec.structs import replace
+from platformdirs import user_cache_path
+
+from memwatch.bisect.commits import CommitRange, Commits
+from memwatch.bisect.measuring import Measurement, Prepared, Request, measure
+from memwatch.bisect.releases import PackageRange, Releases
+from memwatch.bisect.saved_progress import SavedProgress
+from memwatch.bisect.search import Observer, Search
+from memwatch.bisect.target_file import TargetFile
+from memwatch.errors import MemwatchError
+from memwatch.model import Environment, Run
+from memwatch.model.bisect import Bisect
+from memwatch.model.options import Options
+from memwatch.version import __version__
+
+
+class History(Protocol):
+    """Releases or commits."""
+
+    answer: Bisect
+    """What is known so far, without the steps."""
+
+    def prepare(self, version: str) -> Prepared: ...
+    def subject(self, version: str) -> str: ...
+    def oldest_first(self, versions: list[str]) -> list[str]: ...
+    def search(self, search: Search) -> None: ...
+
+
+def run_search(
+    target: str,
+    over: PackageRange | CommitRange,
+    options: Options,
+    observer: Observer,
+    *,
+    build: bool,
+) -> tuple[Run, int]:
+    """The run, and the exit code."""
+    target_file = TargetFile.find(target)
+    cache = user_cache_path("memwatch").resolve() / "bisect"
+    with _scratch_in(cache) as name:
+        scratch = Path(name)
+        history: History
+        if isinstance(over, PackageRange):
+            observer.busy_with(f"listing the releases of {over.name}")
+            history = Releases(target, over, scratch, build=build)
+        else:
+            history = Commits(target_file, over, scratch, build=build)
+        progress = SavedProgress(cache, (target, over, options, build), target_file.sources())
+        if progress:
+            observer.resumed(len(progress))
+        first = True
+
+        def measure_once(request: Request) -> Measurement:
+            nonlocal first
+            if not (measurement := progress.take(request)):
+                measurement = measure(request, history.prepare, options, scratch)
+                if first and not (isinstance(over, PackageRange) and over.ends):
+                    _refuse_a_bad_target(measurement)
+                progress.add(measurement)
+            first = False
+            return measurement
+
+        search = Search(measure_once, observer)
+        try:
+            history.search(search)
+        except (KeyboardInterrupt, SystemExit) as stop:
+            code = stop.code if isinstance(stop, SystemExit) else 128 + signal.SIGINT
+            return _as_run(history, search, interrupted=True), int(code or 0)
+        except MemwatchError:
+            progress.discard()
+            raise
+        progress.discard()
+        run = _as_run(history, search, interrupted=False)
+        return run, run.exit_code
+
+
+def _scratch_in(cache: Path) -> tempfile.TemporaryDirectory[str]:
+    """Beside uv's cache, so that uv can link its files and need not copy them."""
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(dir=cache, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise MemwatchError(
+            f"cannot write to {cache}: {error.strerror}; set XDG_CACHE_HOME to another folder"
+        ) from None
+
+
+def _refuse_a_bad_target(measurement: Measurement) -> None:
+    """The user says that this version leaks, so a target that it cannot load is a mistake."""
+    result = measurement.result
+    if result and result.failure and result.failure.kind == "target":
+        raise MemwatchError(result.failure.cause)
+
+
+def _as_run(history: History, search: Search, *, interrupted: bool) -> Run:
+    answer = history.answer
+    steps = [
+        replace(search.step(version), subject=history.subject(version))
+        for version in history.oldest_first(search.tried)
+    ]
+    notes = ["run the same command to go on from here"] if interrupted else []
+    answer = replace(answer, steps=steps, signal=search.signal, notes=[*answer.notes, *notes])
+    bad = [step.version for step in steps if step.outcome == "bad"]
+    shown = [answer.first_bad or next(iter(bad), None), answer.last_good, answer.first_fixed]
+    runs = {version: run for version in shown if version and (run := search.best_run(version).run)}
+    here = Environment(python=platform.python_version(), memwatch=__version__)
+    return Run(
+        environment=next((run.environment for run in runs.values()), here),
+        interrupted=interrupted,
+        bisect=answer,
+        results=[
+            replace(run.results[0], name=f"{answer.target} at {answer.label(version)}")
+            for version, run in runs.items()
+        ],
+    )

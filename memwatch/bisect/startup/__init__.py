@@ -1,0 +1,1 @@
+"""The folder that a measured version has on its PYTHONPATH."""
