@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 from platformdirs import user_cache_path
 
 from memwatch.bisect.commits import CommitRange, Commits
@@ -16,7 +17,7 @@ from memwatch.bisect.saved_progress import SavedProgress
 from memwatch.bisect.search import Observer, Search
 from memwatch.bisect.target_file import TargetFile
 from memwatch.errors import MemwatchError
-from memwatch.model import Environment, Run
+from memwatch.model import Environment, Result, Run
 from memwatch.model.bisect import Bisect
 from memwatch.model.options import Options
 from memwatch.version import __version__
@@ -116,8 +117,17 @@ def _as_run(history: History, search: Search, *, interrupted: bool) -> Run:
         environment=next((run.environment for run in runs.values()), here),
         interrupted=interrupted,
         bisect=answer,
-        results=[
-            replace(run.results[0], name=f"{answer.target} at {answer.label(version)}")
-            for version, run in runs.items()
-        ],
+        results=[_shown(run.results[0], answer, version) for version, run in runs.items()],
     )
+
+
+def _shown(result: Result, answer: Bisect, version: str) -> Result:
+    if result.diagnosis:  # without the advice to run the search that has just ended
+        leaks = [
+            replace(leak, advice="")
+            if leak.package and canonicalize_name(leak.package.name) == answer.package
+            else leak
+            for leak in result.diagnosis.leaks
+        ]
+        result = replace(result, diagnosis=replace(result.diagnosis, leaks=leaks))
+    return replace(result, name=f"{answer.target} at {answer.label(version)}")

@@ -1,13 +1,14 @@
 """The explanation of one leak, in stages that each leave a usable diagnosis."""
 
+import contextlib
 import gc
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from msgspec.structs import replace as amend
 
-from memwatch.explain import advice, leaks, resources
-from memwatch.explain.allocations import Allocation, TracerUnavailable, most_iterations
+from memwatch.explain import advice, leaks, packages, resources
+from memwatch.explain.allocations import Allocation, RoundsEnded, TracerUnavailable, most_iterations
 from memwatch.explain.heap_search import search_libraries
 from memwatch.explain.leaks import Cause, Held
 from memwatch.explain.line_deltas import line_that_gains
@@ -15,7 +16,17 @@ from memwatch.explain.loop import ExplainedLoop
 from memwatch.explain.native_tracing import native_growth
 from memwatch.explain.python_pass import trace_python
 from memwatch.explain.user_code import Line, site_at
-from memwatch.model import HEAP_SIGNALS, SIGNALS, Diagnosis, Grower, Leak, Result, SignalName, Site
+from memwatch.model import (
+    HEAP_SIGNALS,
+    SIGNALS,
+    Diagnosis,
+    Grower,
+    Leak,
+    Package,
+    Result,
+    SignalName,
+    Site,
+)
 
 Counters = Mapping[SignalName, Callable[[], float]]
 """A quick reader for each signal. The one for the heap reads only its native part."""
@@ -53,6 +64,7 @@ class Explainer:
         self._unheld, self._unheld_grows = _NO_OWN_HOLDER, list[Grower]()
         self._missing: list[str] = []
         self._caps = result.caps
+        self._packages: dict[Line, Package] = {}
 
     def look_at_python(self) -> Diagnosis:
         """Resources, Python's allocations and their holders."""
@@ -90,11 +102,22 @@ class Explainer:
             except TracerUnavailable as reason:
                 self._missing.append(f"native allocations were not traced: {reason}")
         self._place_the_rest()
+        self._name_packages()
         diagnosis = self.so_far()
         searched = not self._missing and self._unheld != _UNFINISHED
         # With most of the growth unexplained, a cause that a later run finds would look new.
         explained = bool(diagnosis.leaks) and explains_most(diagnosis)
         return amend(diagnosis, complete=searched and explained)
+
+    def _name_packages(self) -> None:
+        unheld = [cause for cause in self._reported() if not (cause.held or cause.entry)]
+        for cause in unheld:
+            self._describe_unheld(cause)
+        native = [cause for cause in unheld if cause.unheld == _NO_PYTHON_HOLDER]
+        # Tensors that no Python object holds are mostly kept by a queue or a cache of the user's.
+        if self._heap_signal != "device":
+            with contextlib.suppress(RoundsEnded, TracerUnavailable):
+                self._packages = packages.guilty_packages(native, self._loop)
 
     def _trace_native(self, python: list[Allocation], *, with_frames: bool) -> None:
         native = native_growth(self._loop, self._gross, with_frames=with_frames)
@@ -210,12 +233,16 @@ class Explainer:
         for cause in causes:
             if not cause.held:
                 self._describe_unheld(cause)
+                if not cause.entry and cause.lines:
+                    cause.package = self._packages.get(cause.lines.most_common(1)[0][0])
         others = self._other_leaks
         # The objects that come with each leaked thread or descriptor are no second leak.
         taken = {(site.file, site.line) for leak in others for site in leak.sites}
         found = [
             leak
-            for leak in (leaks.finished(cause, on_heap, traced) for cause in causes)
+            for leak in (
+                leaks.finished(cause, on_heap, traced, self._loop.code) for cause in causes
+            )
             if leak.holder or leak.known or not taken & {(s.file, s.line) for s in leak.sites}
         ]
         if traced > _TOO_MUCH * self._gross:
@@ -228,7 +255,7 @@ class Explainer:
         return Diagnosis(
             sites=_ranked_sites(found, heap_first=self._signal in HEAP_SIGNALS),
             retained_by=holder.path if holder else [],
-            leaks=found,
+            leaks=packages.with_next_steps(found, self._result),
             explained_share=traced / on_heap if self._signal in HEAP_SIGNALS and on_heap else None,
             missing=missing,
         )

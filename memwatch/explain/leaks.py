@@ -14,10 +14,11 @@ from memwatch.explain.holders import Growing
 from memwatch.explain.user_code import Line, UserCode, site_at
 from memwatch.frameworks import registry
 from memwatch.frameworks.protocol import CatalogueEntry
-from memwatch.model import Grower, Holder, Leak, Site
+from memwatch.model import Grower, Holder, Leak, Package, Site
 
 _LEAST_SHARE = 0.05
 _LEAST_SITE_SHARE = 0.02
+_LARGE_LINE = 0.6
 _MOST_FRAMES = 8
 
 
@@ -45,6 +46,7 @@ class Cause:
     grows: list[Grower] = field(default_factory=list)
     unheld: str = ""
     advice: str = ""
+    package: Package | None = None
 
     @property
     def rate(self) -> float:
@@ -142,7 +144,7 @@ def link_by_rate(held: Held, causes: list[Cause]) -> Cause | None:
     return min((cause for cause in free if misfit(cause) < math.log(5)), key=misfit, default=None)
 
 
-def finished(cause: Cause, measured: float, total: float) -> Leak:
+def finished(cause: Cause, measured: float, total: float, code: UserCode) -> Leak:
     """`total` is the traced growth. Shares are of that, or of the measured growth if it is more."""
     sites = [
         site_at(line, rate)
@@ -153,7 +155,9 @@ def finished(cause: Cause, measured: float, total: float) -> Leak:
     grows = (cause.held.growing.grows if cause.held else []) or cause.grows or _blocks(cause)
     fallback = advice.for_holder(cause.held.growing) if cause.held else advice.FOR_NATIVE
     return Leak(
-        fingerprint=fingerprint(cause.entry.name if cause.entry else None, holder, sites),
+        fingerprint=fingerprint(
+            cause.entry.name if cause.entry else None, holder, _named_by(cause, code) or sites
+        ),
         bytes_per_iteration=cause.rate,
         share=cause.rate / max(measured, total, 1e-9),
         sites=sites,
@@ -162,6 +166,7 @@ def finished(cause: Cause, measured: float, total: float) -> Leak:
         unheld="" if holder else cause.unheld,
         native_frames=[] if holder else _shared_frames(cause),
         known=cause.entry.known if cause.entry else None,
+        package=cause.package,
         advice=cause.entry.workaround if cause.entry else cause.advice or fallback,
     )
 
@@ -178,6 +183,19 @@ def fingerprint(label: str | None, holder: Holder | None, sites: list[Site]) -> 
             identity.append("".join(sites[0].source.partition("#")[0].split()))
     digest = hashlib.sha256("\n".join(identity).encode(errors="replace")).hexdigest()
     return f"{label or ('held' if holder else 'unheld')}:{digest[:10]}"
+
+
+def _named_by(cause: Cause, code: UserCode) -> list[Site]:
+    """The line in a distribution on PYTHONPATH that baselines know this leak by, if any."""
+    rates: dict[Line, float] = defaultdict(float)
+    for _, allocation in cause.allocations:
+        if line := code.fingerprinted_line(allocation.stack):
+            rates[line] += allocation.bytes_per_iteration
+    if all(code.owns(file) for file, _ in rates):
+        return []
+    # The first of the large lines, since which of two equal ones is larger varies by run.
+    least = _LARGE_LINE * max(rates.values())
+    return [site_at(line, 0) for line in sorted(rates) if rates[line] >= least][:1]
 
 
 def _blocks(cause: Cause) -> list[Grower]:

@@ -8,9 +8,10 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, ModuleType
 
+from memwatch.explain.distributions import distribution_of
 from memwatch.frameworks import registry
 from memwatch.frameworks.objects import FrameworkObjects
 from memwatch.model import Site
@@ -53,8 +54,14 @@ class UserCode:
 
     def owns(self, file: str) -> bool:
         if file not in self._owned:
-            self._owned[file] = self._owns(file)
+            self._owned[file] = file.startswith(self._own) or (
+                self._is_outside_libraries(file) and not distribution_of(file)
+            )
         return self._owned[file]
+
+    def fingerprinted_line(self, stack: Iterable[Line]) -> Line | None:
+        """Like `charge`, but it takes a distribution on PYTHONPATH too, as saved baselines did."""
+        return self._nearest(stack, lambda f: self.owns(f) or self._is_outside_libraries(f))
 
     def modules(self) -> dict[str, ModuleType]:
         return {
@@ -74,6 +81,9 @@ class UserCode:
 
     def charge(self, stack: Iterable[Line]) -> Line | None:
         """The user's line nearest to an allocation. `stack` has the innermost frame first."""
+        return self._nearest(stack, self.owns)
+
+    def _nearest(self, stack: Iterable[Line], counts: Callable[[str], bool]) -> Line | None:
         nearest = None
         tracing = False
         for line in stack:
@@ -81,7 +91,7 @@ class UserCode:
                 break
             tracing = tracing or self._is_tracing_file(line[0])
             # A traced body runs only because of the call outside it, which is what to fix.
-            if (nearest is None or tracing) and self.owns(line[0]):
+            if (nearest is None or tracing) and counts(line[0]):
                 nearest, tracing = line, False
         return nearest
 
@@ -90,9 +100,7 @@ class UserCode:
             self._tracing[file] = FrameworkObjects().is_tracing_file(file)
         return self._tracing[file]
 
-    def _owns(self, file: str) -> bool:
-        if file.startswith(self._own):
-            return True
+    def _is_outside_libraries(self, file: str) -> bool:
         if not file or is_ours(file) or registry.owns_file(file):
             return False
         if file.startswith("<"):

@@ -1,7 +1,16 @@
 """The types that every part shares: results, events, the journal and the options."""
 
 from memwatch.model.baseline import BaselineEntry, Change, Comparison, Rate
-from memwatch.model.diagnosis import Diagnosis, Grower, Holder, KnownLeak, Leak, Remedy, Site
+from memwatch.model.diagnosis import (
+    Diagnosis,
+    Grower,
+    Holder,
+    KnownLeak,
+    Leak,
+    Package,
+    Remedy,
+    Site,
+)
 from memwatch.model.job import Call, Drift, Job, Performance, Phase, Plan, Strategy
 from memwatch.model.log_findings import AllocationGroup, Forecast, LogFindings, Oddity, OddityKind
 from memwatch.model.measurement import (
@@ -49,6 +58,7 @@ __all__ = [
     "LogFindings",
     "Oddity",
     "OddityKind",
+    "Package",
     "Performance",
     "Phase",
     "Plan",

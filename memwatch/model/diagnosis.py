@@ -42,6 +42,13 @@ class KnownLeak(Struct, frozen=True, kw_only=True):
     workaround: str
 
 
+class Package(Struct, frozen=True):
+    """An installed distribution."""
+
+    name: str
+    version: str
+
+
 class Leak(Struct, frozen=True, kw_only=True):
     """One cause of growth. A step can have several."""
 
@@ -56,6 +63,9 @@ class Leak(Struct, frozen=True, kw_only=True):
     native_frames: list[str] = []
     """The C++ frames that most of the growth passes through, outermost first."""
     known: KnownLeak | None = None
+    package: Package | None = None
+    """The package whose native code leaks."""
+    bug_report: str = ""
     advice: str = ""
     """What to try. Unlike a remedy, it was not measured."""
 

@@ -219,8 +219,12 @@ def _one_leak_rows(leak: Leak, per_unit: str) -> Iterator[Row]:
     if leak.known:
         whose = "this is TensorFlow's" if leak.known.fault == "tensorflow" else "a known pitfall"
         yield Row("known", f"{whose} ({leak.known.name}): {leak.known.cause}")
+    if leak.package:
+        yield Row("package", f"{leak.package.name} {leak.package.version}")
     if leak.advice:
         yield Row("try", leak.advice)
+    if leak.bug_report:
+        yield Row("bug report", leak.bug_report)
 
 
 def _grower(grower: Grower, per_unit: str) -> str:

@@ -1,4 +1,5 @@
 import importlib.metadata
+import socket
 
 import pytest
 
@@ -123,8 +124,12 @@ def test_bad_usage_gets_one_line(project, index, package, complaint):
     assert complaint in project.refusal("bisect", "load.py:step", "--package", package)
 
 
-def test_an_index_that_cannot_be_read_gets_one_line(project, index):
-    index.release("leakylib", "1", "").with_name("index.html").write_bytes(b"\xff\xfe")
+def test_an_index_that_does_not_answer_gets_one_line(project, monkeypatch):
     project.write("load.py", STEP)
-    complaint = project.refusal("bisect", "load.py:step", "--package", "leakylib")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # it is ours, and it does not listen
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://127.0.0.1:{closed.getsockname()[1]}/simple")
+        monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        complaint = project.refusal("bisect", "load.py:step", "--package", "leakylib")
     assert "the package index cannot be read" in complaint
