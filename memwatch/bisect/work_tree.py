@@ -31,9 +31,8 @@ class WorkTree:
         self.projects = _installed_from(self._root)
 
     def prepare(self, commit: str) -> Prepared:
-        built = self._scratch / "built"
-        for old in (self._tree, built):
-            shutil.rmtree(old, ignore_errors=True)
+        built = self._tree / ".built"
+        shutil.rmtree(self._tree, ignore_errors=True)
         self._repository.export(commit, self._tree, self._scratch / "index")
         if self._uv:  # before any link is made, through which a build could write
             try:
@@ -42,6 +41,8 @@ class WorkTree:
                 )
             except Unusable as error:
                 raise Unusable(f"it does not build: {error}") from None
+            for record in built.glob("*.dist-info/RECORD"):
+                record.unlink()  # so that an explanation takes this code for the user's own
         for name in self._untracked:
             self._add(self._root / name, with_parents=False)
         target = self._target.text

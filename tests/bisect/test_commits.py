@@ -4,10 +4,18 @@ import signal
 import pytest
 
 from memwatch.bisect.git import Repository
+from memwatch.bisect.measuring import Unusable
 from memwatch.bisect.target_file import TargetFile
 from memwatch.bisect.work_tree import WorkTree
 
 STEP = "import app\n\ndef step():\n    app.work()\n"
+BUILD_SYSTEM = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n"
+BACKEND = """
+import os, shutil
+
+def build_wheel(folder, *_, **__):
+    return os.path.basename(shutil.copy(os.environ["WHEEL"], folder))
+"""
 # As an editable install does: an import hook that points into the checkout.
 HOOK = """
 import importlib.util, sys
@@ -23,10 +31,10 @@ sys.meta_path.insert(0, Finder())
 
 @pytest.fixture
 def prepare(checkout, elsewhere, monkeypatch):
-    def prepare(commit, target="train.py:step", folder="."):
+    def prepare(commit, target="train.py:step", folder=".", build=False):
         monkeypatch.chdir(checkout.folder / folder)
         repository = Repository(checkout.folder / folder)
-        return WorkTree(repository, TargetFile.find(target), elsewhere, build=False).prepare(commit)
+        return WorkTree(repository, TargetFile.find(target), elsewhere, build=build).prepare(commit)
 
     return prepare
 
@@ -103,6 +111,17 @@ def test_a_compiled_module_of_the_checkout_is_refused(project, checkout, prepare
     project.write("fast.so", "")
     code = f"import sys; sys.path.append({str(checkout.folder)!r}); import fast"
     assert "add --build" in imported(prepare(old), code)
+
+
+def test_with_build_each_commit_is_installed(checkout, prepare, imported, index):
+    old = checkout.commit("Old", {"pyproject.toml": BUILD_SYSTEM, "backend.py": BACKEND})
+    new = checkout.commit("New", {"backend.py": "raise SystemExit(1)", "train.py": STEP})
+    wheel = index.release("app", "1", "")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WHEEL", str(wheel))
+        assert imported(prepare(old, build=True), "import app; print(app.VERSION)") == "1"
+        with pytest.raises(Unusable, match="does not build"):
+            prepare(new, build=True)
 
 
 def test_the_step_finds_untracked_data_and_the_commits_own_files(project, checkout, prepare):

@@ -23,7 +23,8 @@ def test_it_finds_both_boundaries_around_the_installed_release(project, index, i
     index.release("leakylib", "1.1", index.broken)
     install(index.release("leakylib", "1.2", index.leaky, yanked=True))
     index.release("leakylib", "1.3", f"import helper\n{index.clean}", requires=["helper>=2"])
-    project.write("load.py", STEP)
+    check = "import importlib.metadata as m\nassert m.version('leakylib') == leakylib.VERSION\n"
+    project.write("load.py", STEP + check)
     before = {file: file.read_bytes() for file in site.rglob("*.py")}
 
     arguments = ("load.py:step", "--package", "leakylib", "--budget", "4", "--report", "report")

@@ -21,6 +21,7 @@ class _VersionFinder:
     def __init__(self, overlays: list[str], checkout: str, work_tree: str, memwatch: str) -> None:
         self._overlays, self._memwatch = overlays, memwatch
         self._checkout, self._work_tree = checkout, work_tree
+        self._arranged: list[str] = []
         self._exempt = [
             os.path.realpath(folder)
             for folder in (sys.prefix, sys.base_prefix, work_tree, *overlays)
@@ -28,12 +29,14 @@ class _VersionFinder:
         ]
 
     def install(self) -> None:
-        sys.path[:] = [*self._overlays, *(self._moved(entry) or entry for entry in sys.path)]
+        self._arrange_path()
         sys.meta_path.insert(0, self)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if sys.path != self._arranged:  # a worker takes its parent's, and a step may add to it
+            self._arrange_path()
         if name.partition(".")[0] == "memwatch":  # the code that measures stays the same
             return None if path else PathFinder.find_spec(name, [self._memwatch])
         if path is None and name not in sys.stdlib_module_names:
@@ -45,7 +48,20 @@ class _VersionFinder:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 return self._from_work_tree(spec)
+        inside = [os.path.abspath(f) for f in (sys.path if path is None else path) if f]
+        theirs = [
+            self._checkout + folder.removeprefix(self._work_tree)
+            for folder in inside
+            if _is_within(folder, self._work_tree)
+        ]
+        if spec := PathFinder.find_spec(name, theirs):
+            _refuse_if_compiled(spec)
         return None
+
+    def _arrange_path(self) -> None:
+        rest = [entry for entry in sys.path if entry not in self._overlays]
+        moved = [self._moved(entry) or entry if isinstance(entry, str) else entry for entry in rest]
+        sys.path[:] = self._arranged = [*self._overlays, *moved]
 
     def _from_work_tree(self, spec: ModuleSpec) -> ModuleSpec | None:
         if not (spec.has_location and spec.origin):
@@ -56,8 +72,7 @@ class _VersionFinder:
         file = self._moved(spec.origin)
         if file is None:
             return spec
-        if file.endswith(tuple(EXTENSION_SUFFIXES)):
-            raise ImportError(f"{spec.name} is compiled; add --build to build each commit")
+        _refuse_if_compiled(spec)
         if not os.path.isfile(file):
             raise ModuleNotFoundError(f"No module named {spec.name!r}", name=spec.name)
         return importlib.util.spec_from_file_location(spec.name, file)
@@ -70,6 +85,11 @@ class _VersionFinder:
         if not _is_within(real, self._checkout) or any(_is_within(real, f) for f in self._exempt):
             return None
         return self._work_tree + real.removeprefix(self._checkout)
+
+
+def _refuse_if_compiled(spec: ModuleSpec) -> None:
+    if spec.origin and spec.origin.endswith(tuple(EXTENSION_SUFFIXES)):
+        raise ImportError(f"{spec.name} is compiled, so add --build to build each commit")
 
 
 def _is_within(path: str, folder: str) -> bool:
