@@ -23,6 +23,13 @@ This page is made by `make_known_leaks.py` from
 
 | leak | per call | whose |
 | --- | ---: | --- |"""
+FIXED = """
+## Fixed by a release
+
+`tf.zeros((4, 4))` in eager mode leaks 96 B per call on TensorFlow 2.15.1, and 672 B on 2.16.2.
+The first release without the leak is 2.17.0, so require `tensorflow>=2.17.0`.
+[`memwatch bisect`](bisect.md) found this on Python 3.11, with
+`--package tensorflow==2.15.1..2.22.0`."""
 ENTRIES = [entry for framework in SUPPORTED for entry in framework.catalogue()]
 WHOSE = {"tensorflow": "TensorFlow's", "usage": "usage"}
 
@@ -38,3 +45,4 @@ for entry in ENTRIES:
     print(f"- **Scenarios:** `pitfalls.{entry.name}` and `pitfalls.{entry.name}Fixed`.")
     if entry.reports:
         print(f"- **Similar public reports:** {', '.join(f'<{url}>' for url in entry.reports)}.")
+print(FIXED)

@@ -57,21 +57,17 @@ def run_search(
         progress = SavedProgress(cache, (target, over, options, build), target_file.sources())
         if progress:
             observer.resumed(len(progress))
-        first = True
 
         def measure_once(request: Request) -> Measurement:
-            nonlocal first
             if not (measurement := progress.take(request)):
                 measurement = measure(request, history.prepare, options, scratch)
-                if first and not (isinstance(over, PackageRange) and over.ends):
-                    _refuse_a_bad_target(measurement)
                 progress.add(measurement)
-            first = False
             return measurement
 
         search = Search(measure_once, observer)
         try:
             history.search(search)
+            _refuse_a_bad_target(search)
         except (KeyboardInterrupt, SystemExit) as stop:
             code = stop.code if isinstance(stop, SystemExit) else 128 + signal.SIGINT
             return _as_run(history, search, interrupted=True), int(code or 0)
@@ -94,11 +90,13 @@ def _scratch_in(cache: Path) -> tempfile.TemporaryDirectory[str]:
         ) from None
 
 
-def _refuse_a_bad_target(measurement: Measurement) -> None:
-    """The user says that this version leaks, so a target that it cannot load is a mistake."""
-    result = measurement.result
-    if result and result.failure and result.failure.kind == "target":
-        raise MemwatchError(result.failure.cause)
+def _refuse_a_bad_target(search: Search) -> None:
+    """A target that no version can load, always for the same reason, is a mistake of usage."""
+    results = [search.best_run(version).result for version in search.tried]
+    failures = [result.failure if result else None for result in results]
+    causes = {f.cause if f and f.kind == "target" else None for f in failures}
+    if len(causes) == 1 and (cause := causes.pop()):
+        raise MemwatchError(cause)
 
 
 def _as_run(history: History, search: Search, *, interrupted: bool) -> Run:

@@ -72,7 +72,10 @@ class Search:
                 self.outcome(version)
                 continue
             if bracket.good is None:
-                break
+                # Short runs alone do not show that every version is bad.
+                if self._full_runs(bracket.bad) or self._confirm(bracket.bad, "bad", False):
+                    break
+                continue
             if self._confirm(bracket.bad, "bad", explain):
                 self._steps_left = 1
                 if self._confirm(bracket.good, "good", False):
@@ -118,11 +121,7 @@ class Search:
         explained = any(run.request.explain for run in self._runs[version])
         if len(clear) >= 2 and self._full_runs(version) and (explained or not explain):
             return True
-        second = self._run_until_clear(version, None, explain and not explained)
-        if self._is_clear(second) and self._compare(second) != expected and clear[0].request.calls:
-            self._short_runs_hold = False
-            for other in self.tried:
-                self._decide(other)
+        self._run_until_clear(version, None, explain and not explained)
         self._announce(version)
         return self._outcomes[version] == expected
 
@@ -144,6 +143,11 @@ class Search:
         return run
 
     def _announce(self, version: str) -> None:
+        clear = [run for run in self._counted_runs(version) if self._is_clear(run)]
+        if clear and clear[0].request.calls and len({self._compare(run) for run in clear}) > 1:
+            self._short_runs_hold = False
+            for other in self.tried:
+                self._decide(other)
         self._decide(version)
         result = self.best_run(version).result
         signal = result.signal if result and not self._reference else self.signal

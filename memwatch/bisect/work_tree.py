@@ -33,7 +33,7 @@ class WorkTree:
     def prepare(self, commit: str) -> Prepared:
         built = self._tree / ".built"
         shutil.rmtree(self._tree, ignore_errors=True)
-        self._repository.export(commit, self._tree, self._scratch / "index")
+        self._repository.export(commit, self._tree, self._scratch / "git-index")
         if self._uv:  # before any link is made, through which a build could write
             try:
                 self._uv.install(

@@ -19,6 +19,8 @@ class BisectProgress:
         self._status = console.status("", spinner="line") if console.is_terminal else None
         self._runs = 0
         self._announced = 0
+        self._has_a_result = False
+        self._held_back: list[Text] = []
 
     def __enter__(self) -> Self:
         if self._status:
@@ -43,8 +45,7 @@ class BisectProgress:
         if steps_left:
             activity += f", about {counted(steps_left, 'step')} left"
         self.busy_with(activity)
-        # Until the first result, the command may still be refused, which takes one line.
-        if not self._status and self._announced:
+        if not self._status and self._has_a_result:
             self._console.print(activity)
 
     def measured(self, step: BisectStep, signal: SignalName, *, compared: bool) -> None:
@@ -55,4 +56,8 @@ class BisectProgress:
         line = Text(f"{version_label(self._package, step.version)}: ")
         line.append(str(word), terminal.STYLES[bisect_wording.TONES[step.outcome]])
         detail = step.reason or bisect_wording.rate_phrase(step, signal)
-        self._console.print(line.append(f", {one_line(detail, 200)}"))
+        self._held_back.append(line.append(f", {one_line(detail, 200)}"))
+        # Until a version has been measured, the target may still be refused, which takes one line.
+        self._has_a_result |= step.outcome != "skipped"
+        while self._has_a_result and self._held_back:
+            self._console.print(self._held_back.pop(0))

@@ -125,6 +125,15 @@ def test_bad_usage_gets_one_line(project, index, package, complaint):
     assert complaint in project.refusal("bisect", "load.py:step", "--package", package)
 
 
+def test_a_target_that_no_release_can_load_gets_one_line(project, index):
+    index.release("leakylib", "1", "")
+    index.release("leakylib", "2", "")
+    project.write("load.py", STEP)
+    assert "did you mean step" in project.refusal(
+        "bisect", "load.py:stp", "--package", "leakylib==1..2"
+    )
+
+
 def test_an_index_that_does_not_answer_gets_one_line(project, monkeypatch):
     project.write("load.py", STEP)
     with socket.socket() as closed:

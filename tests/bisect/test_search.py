@@ -121,13 +121,15 @@ def test_a_version_whose_full_runs_disagree_is_skipped():
         ("sbbgg", "==0..4", (None, None, "3", "lib>=3")),
         ("cCcbb", "==0..4", ("2", "3", None, "lib<=2")),
         ("hhHh", "", ("1", "2", "3", "lib!=2")),
+        ("kkbB", "", ("1", "2", None, "lib<=1")),
         ("bBb", "", (None, None, None, None)),
         ("gbGg", "==0..3", (None, None, None, None)),
     ],
 )
 def test_over_releases(index, install, elsewhere, history, ends, expected):
-    """Good, bad, skipped, a small constant leak, a huge one. The capital letter is installed."""
+    """Good, bad, skipped, a small constant leak, a huge one, a cache. A capital is installed."""
     kinds = {"g": {}, "b": LEAK, "s": SKIP, "c": {"old": 64}, "h": {"old": 9000}}
+    kinds["k"] = {"cache": 4000}
     kinds["H"] = kinds["h"] | LEAK
     for number, letter in enumerate(history):
         wheel = index.release("lib", str(number), "")
@@ -166,6 +168,15 @@ def test_a_leak_is_followed_into_the_branch_that_was_merged(checkout, over_commi
     checkout.commit("Later")
     answer = over_commits(release, lambda commit: culprit in checkout.git("rev-list", commit))
     assert (answer.last_good, answer.first_bad, answer.notes) == (before, culprit, [])
+
+
+def test_a_cache_in_every_commit_does_not_make_them_all_bad(checkout, elsewhere, monkeypatch):
+    history = [checkout.commit(f"Commit {number}") for number in range(6)]
+    monkeypatch.chdir(checkout.folder)
+    ends = CommitRange(history[0], "HEAD")
+    commits = Commits(TargetFile("step", None), ends, elsewhere, build=False)
+    commits.search(searching(lambda commit: LEAK if commit in history[3:] else {"cache": 4000}))
+    assert commits.answer.first_bad == history[3]
 
 
 def test_both_ends_are_checked_first(checkout, over_commits):
