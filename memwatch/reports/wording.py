@@ -18,7 +18,7 @@ from memwatch.model import (
     Run,
     Site,
 )
-from memwatch.reports import job_wording
+from memwatch.reports import bisect_wording, job_wording
 from memwatch.reports.log_wording import forecast_row, log_rows
 from memwatch.reports.text import Row, one_line
 from memwatch.units import counted, format_number, format_size
@@ -31,6 +31,8 @@ _ESSENTIAL = ("allocated at", "held by", "try", "forecast")
 def outcome(run: Run) -> str:
     if run.interrupted:
         return "interrupted"
+    if run.bisect:
+        return bisect_wording.headline(run.bisect)
     return {0: "passed", 4: "inconclusive"}.get(run.exit_code, "failed")
 
 
@@ -217,8 +219,12 @@ def _one_leak_rows(leak: Leak, per_unit: str) -> Iterator[Row]:
     if leak.known:
         whose = "this is TensorFlow's" if leak.known.fault == "tensorflow" else "a known pitfall"
         yield Row("known", f"{whose} ({leak.known.name}): {leak.known.cause}")
+    if leak.package:
+        yield Row("package", f"{leak.package.name} {leak.package.version}")
     if leak.advice:
         yield Row("try", leak.advice)
+    if leak.bug_report:
+        yield Row("bug report", leak.bug_report)
 
 
 def _grower(grower: Grower, per_unit: str) -> str:
