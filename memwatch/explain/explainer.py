@@ -55,7 +55,7 @@ class Explainer:
         self._other_signals = [s for s in self._rates if s not in HEAP_SIGNALS]
         if "threads" in self._other_signals and "mapped" in self._other_signals:
             self._other_signals.remove("mapped")  # their stacks
-        self._signal = result.signal
+        self._result, self._signal = result, result.signal
         self._allocations: list[Allocation] = []
         self._held: list[Held] = []
         self._tensor_bytes: dict[Line, float] = {}
