@@ -1,4 +1,4 @@
-"""Two commands at the same time, each on a core of its own, so that both meet the same machine."""
+"""Timing a command alone, or two at once on a core each, so that both meet the same machine."""
 
 import os
 import subprocess
@@ -13,15 +13,16 @@ class Done(NamedTuple):
     output: str
 
 
-def side_by_side(first, second, *, swap):
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(_pinned, (first, second), cores[::-1] if swap else cores))
-
-
-def _pinned(command, core):
+def alone(command):
     with tempfile.TemporaryDirectory() as scratch:
         started = time.monotonic()
-        words = ["taskset", "-c", str(core), *map(str, command)]
+        words = list(map(str, command))
         done = subprocess.run(words, cwd=scratch, capture_output=True, text=True, check=True)
         return Done(time.monotonic() - started, done.stdout + done.stderr)
+
+
+def side_by_side(first, second, *, swap):
+    cores = sorted(os.sched_getaffinity(0))[:2][:: -1 if swap else 1]
+    pinned = [["taskset", "-c", cores[0], *first], ["taskset", "-c", cores[1], *second]]
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(alone, pinned))

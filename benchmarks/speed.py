@@ -1,11 +1,14 @@
-"""memwatch's commands against a bare import of TensorFlow, and its cost at ten times the size."""
+"""memwatch's commands against a bare import of TensorFlow, and its cost at ten times the size.
+
+With `--tests`, it also times `make test`.
+"""
 
 import statistics
 import subprocess
 import sys
 import time
 
-from harness import MEMWATCH, print_table
+from harness import HERE, MEMWATCH, print_table, run_memwatch
 
 BARE = [sys.executable, "-c", "import tensorflow, keras"]
 COMMANDS = {
@@ -13,7 +16,8 @@ COMMANDS = {
     "list": None,
     "run basic.MathAdd": 1.5,
     "run keras.Conv2DLayer --no-explain": 3,
-    "run --all": 8,
+    "run -c sum(range(100))": 0.4,
+    "run --all": 4,
 }
 SIZES = [(100, 1000), (1000, 1000), (100, 10_000)]
 SCALING = """
@@ -46,7 +50,13 @@ def main():
     for command, most in COMMANDS.items():
         taken = seconds([*MEMWATCH, *command.split()])
         rows.append([f"`memwatch {command}`", f"{taken:.2f} s", f"{taken / bare:.2f}", most or ""])
+    if "--tests" in sys.argv:
+        taken = seconds(["make", "-C", HERE.parent, "test"])
+        rows.append(["`make test`", f"{taken:.0f} s", f"{taken / bare:.0f}", 55])
     print_table(["", "time", "times the import", "target"], rows)
+    (empty,) = run_memwatch("-c", "pass")["results"]
+    share = empty["samples"][-1]["seconds"] / empty["seconds"]
+    print(f"\nAn empty step gets {share:.0%} of the time to its verdict; the target is 60%.")
 
     rows = []
     for size in SIZES:

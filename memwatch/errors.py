@@ -9,7 +9,7 @@ class MemwatchError(Exception):
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """A hint such as "did you mean a or b?", or nothing where no choice is close."""
+    """A hint such as "did you mean a or b?". It is empty if no choice is close."""
     spellings: dict[str, list[str]] = {}
     for choice in choices:
         for spelling in {choice.lower(), choice.rpartition(".")[2].lower()}:

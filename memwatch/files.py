@@ -37,7 +37,7 @@ def write_atomically(
 
 
 def check_writable(path: Path) -> None:
-    """Raise now what `write_atomically` would raise after the work is done."""
+    """Raises at once the error that `write_atomically` would raise after the work is done."""
     try:
         if path.is_dir():
             raise _unwritable(path, "it is a folder")

@@ -62,7 +62,7 @@ def test_a_wheel_runs_the_whole_suite_from_another_folder(project, source):
     data = [path for path in (source / "memwatch").rglob("*") if path.is_file()]
     assert {str(path.relative_to(source)) for path in data} <= set(names)
     output = succeed(project, installed(project, wheel), "run", "--all")
-    rows = output.partition("an iteration  RSS delta")[2].splitlines()[1:-1]
+    rows = output.partition("per iteration  RSS delta")[2].splitlines()[1:-1]
     assert len(rows) == 17
     assert sum("leak (expected)" in row for row in rows) == 5
 

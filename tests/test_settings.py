@@ -1,7 +1,7 @@
 import pytest
 
 from memwatch import MemwatchError
-from memwatch.settings import find_settings
+from memwatch.settings import command_settings, find_settings
 
 
 def test_settings_come_from_the_nearest_file_above_and_later_overrides_win(project):
@@ -46,3 +46,30 @@ def test_a_bad_setting_names_the_file_the_key_and_the_cause(project, text, words
 def test_a_setting_out_of_range_is_refused_before_any_measuring(project):
     project.write("pyproject.toml", '[tool.memwatch.overrides."x"]\nepochs = 1\n')
     assert 'overrides."x"], epochs is 1' in project.refusal("run", "--all")
+
+
+def test_settings_for_steps_do_not_reach_a_job_and_each_command_has_its_own(project):
+    project.write(
+        "pyproject.toml",
+        """
+        [tool.memwatch]
+        tolerance = "1GiB"
+        [tool.memwatch.watch]
+        fail-on-leak = true
+        [tool.memwatch.soak]
+        strict = true
+        duration = "2m"
+        """,
+    )
+    assert command_settings(project.folder, "watch") == {"fail_on_leak": True}
+    assert command_settings(project.folder, "soak") == {"strict": True, "duration": 120}
+    assert find_settings(project.folder).values_for("step") == {"tolerance": 1 << 30}
+    project.write("job.py", "pass")
+    assert project.memwatch("watch", "job.py").returncode == 4
+    assert project.memwatch("watch", "--no-fail-on-leak", "job.py").returncode == 0
+
+
+def test_a_bad_setting_of_a_job_is_refused_before_the_job_starts(project):
+    project.write("pyproject.toml", '[tool.memwatch.watch]\nlimt = "1GiB"\n')
+    project.write("job.py", "print('ran')")
+    assert "[tool.memwatch.watch]; did you mean limit?" in project.refusal("watch", "job.py")

@@ -1,4 +1,4 @@
-"""The versions that a result holds for."""
+"""The versions on which a result was measured."""
 
 import platform
 import sys

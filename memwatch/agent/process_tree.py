@@ -14,13 +14,13 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """On Linux, keep hold of a worker's daemons when the worker itself has gone."""
+    """On Linux, makes this process the parent of any daemon whose worker has ended."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def kill_family(pid: int) -> None:
-    """The process group catches orphans; the tree catches those that left the group."""
+    """Kills its process group, which has the orphans, and any descendant outside that group."""
     members = family(pid)
     if sys.platform != "win32":
         with contextlib.suppress(OSError):

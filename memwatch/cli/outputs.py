@@ -78,7 +78,7 @@ def refuse_to_overwrite(flag: str, path: Path | None, kept: Iterable[Path | str 
 
 @dataclass(frozen=True)
 class Outputs:
-    """Checked when it is made, so that a bad path costs no measuring."""
+    """The paths are checked at once, so that a bad one is refused before any measuring."""
 
     json_file: Path | None = None
     report: Path | None = None
@@ -86,7 +86,7 @@ class Outputs:
     verbose: bool = False
     inputs: tuple[Path | None, ...] = ()
     stderr: bool = False
-    """Whether standard output is a job's."""
+    """Whether to print to standard error, because standard output belongs to a job."""
 
     def __post_init__(self) -> None:
         runs = [path for path in (self.json_file, self.report and self.report / RUN_FILE) if path]

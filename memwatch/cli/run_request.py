@@ -21,7 +21,7 @@ _LENGTH = {"epochs", "iterations", "preset", "budget"}
 
 
 class RunRequest:
-    """Refuses bad input as it is made, before any worker starts."""
+    """Creating it checks the input, so bad input is refused before any worker starts."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class RunRequest:
             raise MemwatchError(
                 "one shard is not a whole baseline; use `memwatch merge --save-baseline`"
             )
-        # Saving a baseline accepts today's results, so the configured one is not held against them.
+        # Saving a baseline accepts today's results, so they are not compared with the old one.
         self.baseline_file = baseline or (
             None if no_baseline or saving_baseline else settings.baseline
         )

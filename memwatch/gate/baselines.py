@@ -46,7 +46,7 @@ def entry_for(result: Result) -> BaselineEntry:
             else None,
             fingerprints=fingerprints if diagnosis.complete else None,
         )
-    # Whatever is still growing has a peak that says only how long the run was.
+    # If memory is still growing, the peak shows only how long the run was.
     peak = None if result.growth else result.peak_bytes
     return BaselineEntry(
         verdict=result.verdict,
@@ -74,7 +74,7 @@ def baseline_of(run: Run) -> Baseline:
 
 
 def unfit_for_baseline(run: Run) -> str | None:
-    """Why this run must not replace a baseline, if it must not."""
+    """The reason why this run must not replace a baseline, if there is one."""
     if run.interrupted:
         return "the run was interrupted"
     for result in run.results:
@@ -86,7 +86,7 @@ def unfit_for_baseline(run: Run) -> str | None:
 
 
 def accepting_its_leaks(run: Run) -> Run:
-    """A run that becomes the baseline passes against it."""
+    """Marks the run's leaks as accepted, because it is being saved as the baseline."""
     results = [
         replace(result, accepted="baselined") if result.exit_code else result
         for result in run.results
@@ -99,7 +99,7 @@ def save_baseline(run: Run, path: Path) -> None:
 
 
 def load_baseline(path: Path) -> Baseline:
-    """A baseline, or a saved run to stand as one."""
+    """Reads a baseline, or a saved run that is used as one."""
     data = read_json(path)
     if "results" in data:
         baseline = baseline_of(run_from(data, path))
@@ -145,7 +145,7 @@ def _as_result(name: str, entry: BaselineEntry) -> Result:
 
 
 def _check(entry: BaselineEntry, name: str, path: Path) -> None:
-    """An edit that leaves the JSON valid must not leave a check with nothing to go on."""
+    """Refuses a file that was edited so that a check would have no data to compare."""
     problem = None
     if entry.verdict == "leak" and not entry.rates:
         problem = "a leak has no `rates`"
@@ -160,6 +160,6 @@ def _check(entry: BaselineEntry, name: str, path: Path) -> None:
 
 
 def _rounded(value: float) -> float:
-    """To a few digits, so that a diff shows changes and not noise."""
+    """Rounds to a few digits, so that a diff shows changes and not noise."""
     rounded = round(value, _DIGITS - 1 - math.floor(math.log10(abs(value)))) if value else 0
     return int(rounded) if rounded == int(rounded) else rounded

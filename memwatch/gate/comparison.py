@@ -41,7 +41,7 @@ class Gate:
         return replace(reviewed, accepted=result.accepted or "baselined")
 
     def summarise(self, run: Run, selected: Collection[str] | None = None) -> Run:
-        """For a run of reviewed results. `selected` names its scenarios and its sister shards'."""
+        """Takes a run of reviewed results. `selected` names the scenarios of all its shards."""
         changes = [change for result in run.results for change in _changes(result)]
         present = {result.name for result in run.results} if selected is None else set(selected)
         changes += [
@@ -54,7 +54,7 @@ class Gate:
         return replace(run, comparison=comparison)
 
     def compare(self, run: Run, tolerance: float | None = None) -> Run:
-        """Review a saved run. Without a tolerance, each result's own holds."""
+        """Reviews a saved run. Without a tolerance, each result's own tolerance is used."""
         reviewed = [
             self.review(r, r.tolerance if tolerance is None else tolerance) for r in run.results
         ]
@@ -71,7 +71,7 @@ class Gate:
             before = f"the baseline has {old.verdict}" if old else "it is not in the baseline"
             yield f"a new leak; {before}"
         elif old and {old.verdict, new.verdict} <= {"clean", "bounded", "fragmentation"}:
-            # A size is known no better than the noise that set the detection limit.
+            # A size is uncertain by as much as the noise that set the detection limit.
             noise = 0 if result.caps else (result.detection_limit or 0) * result.iterations
             least = _LEAST_SIZE_RISE + noise
             yield from self._larger(

@@ -14,7 +14,7 @@ _MOST_SLICES = 256
 
 
 class Speeds:
-    """Takes a soak's slices, the first of which holds the tracing."""
+    """Takes the slices of a soak. The first one includes the time for tracing."""
 
     def __init__(self) -> None:
         self._first: Slice | None = None
@@ -50,7 +50,7 @@ class Speeds:
 
 
 def _grouped(slices: list[Slice], count: int) -> list[Slice]:
-    """Neighbours joined, into at most `count` parts of about the same time."""
+    """Joins neighbouring slices into at most `count` parts of about the same length."""
     total = sum(part.seconds for part in slices)
     starts = itertools.accumulate((part.seconds for part in slices), initial=0.0)
     placed = zip((int(count * start / total) for start in starts), slices, strict=False)

@@ -22,7 +22,7 @@ class Trend:
     start: int
     """The iteration from which the rate was fitted."""
     limit: float
-    """The least rate that would have been told from flat."""
+    """The smallest rate that this run could have detected."""
     gained: float
     """How far the floor rose after the first epoch, or 0 if that is within the noise."""
     noisy: bool

@@ -21,11 +21,11 @@ class BaselineEntry(
     rates: dict[SignalName, Rate] = {}
     """For a leak: each signal that grows, in its own unit."""
     fingerprints: list[str] | None = None
-    """None where they could not be had."""
+    """None if they could not be measured."""
     bounded_bytes: float | None = None
     peak_bytes: float | None = None
     heap_limit: float | None = None
-    """Where only Python's objects showed a leak: how fast the heap may have grown unseen."""
+    """If only Python's objects showed a leak, this is how fast the heap may have grown unseen."""
 
 
 class Change(Struct, frozen=True):

@@ -16,7 +16,7 @@ class Site(Struct, frozen=True, kw_only=True):
 
 
 class Grower(Struct, frozen=True):
-    """One kind of thing that there is more of after each iteration."""
+    """A kind of object whose count rises with each iteration."""
 
     what: str
     per_iteration: float
@@ -59,7 +59,7 @@ class Leak(Struct, frozen=True, kw_only=True):
     grows: list[Grower] = []
     holder: Holder | None = None
     unheld: str = ""
-    """What the search for a holder showed, where it found none."""
+    """If no holder was found, this says what the search showed."""
     native_frames: list[str] = []
     """The C++ frames that most of the growth passes through, outermost first."""
     known: KnownLeak | None = None

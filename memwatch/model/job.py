@@ -15,11 +15,11 @@ class Job(Struct, frozen=True, kw_only=True):
     planned: int | None = None
     """The loop's whole length, where that is known and it has not ended."""
     first: int = 0
-    """Where the job's own count began, as under `initial_epoch`."""
+    """The number at which the job's own count began, such as `initial_epoch`."""
     bytes_per_step: float | None = None
-    """Where the unit is an epoch: the rate for each of its batches."""
+    """The rate per batch, if the unit is an epoch."""
     tolerance_share: float | None = None
-    """The share of the process that the tolerance comes to over the whole job."""
+    """The tolerance, as the share of the process that the whole job may add."""
     exit_code: int | None = None
 
 
@@ -45,7 +45,7 @@ class Call(Struct, frozen=True, kw_only=True):
     count: int
     seconds: float
     bytes: int
-    """Live bytes after, less those before, summed."""
+    """The sum of the change in live bytes over these calls."""
     partial: bool = False
     """Whether there were more calls, which were not measured."""
     calls: "list[Call]" = []
@@ -73,7 +73,7 @@ class Performance(Struct, frozen=True, kw_only=True):
 
 class Plan(Struct, frozen=True, kw_only=True):
     batch_size: int | None
-    """For each replica. None where the target is a step, which brings its own data."""
+    """For each replica. It is None if the target is a step, which has its own data."""
     iterations: int | None
     seconds: float
     strategy: Strategy

@@ -22,7 +22,7 @@ class Slice(NamedTuple):
         return sum(count for _, count in self.counts)
 
     def quantile(self, share: float) -> float:
-        """The least time that this share of the steps stayed within."""
+        """The time within which this share of the steps finished."""
         remaining = share * self.steps
         for bucket, count in sorted(self.counts):
             remaining -= count

@@ -34,7 +34,7 @@ class LogFindings(Struct, frozen=True, kw_only=True):
     format: str
     lines: int
     allocations: int | None = None
-    """None for a curve, which has none."""
+    """None for a memory curve, which lists no allocations."""
     groups: list[AllocationGroup] = []
     oddities: list[Oddity] = []
 
@@ -45,4 +45,4 @@ class Forecast(Struct, frozen=True):
     seconds: float
     """From the last sample until the limit is reached, at the measured rate."""
     iteration: int | None = None
-    """Where a job's loop will be by then."""
+    """The iteration that a job's loop will have reached by then."""

@@ -100,7 +100,7 @@ class Instrument(Struct, frozen=True):
     """What each running thread adds to that, where the count includes the thread's cache."""
 
     signals: tuple[SignalName, ...] = tuple(signal for signal in SIGNALS if signal != "rss")
-    """What to judge, the main one first. RSS is judged only where there is nothing better."""
+    """The signals to judge, the main one first. RSS is judged only if there is no better one."""
     count_resolution: int = 2
     """A rise of this many descriptors, threads or children does not count."""
 

@@ -15,7 +15,7 @@ from memwatch.model.run import FORMAT, Run
 Saved = TypeVar("Saved")
 
 _LARGEST_NUMBER = 1e30
-# These have defaults, but in a file a lost one would read as "no growth".
+# These keys have defaults, but a file that had lost one would be read as "no growth".
 _REQUIRED_OF_A_LEAK = ("signal", "bytes_per_iteration", "interval")
 
 
@@ -41,7 +41,7 @@ def run_from(data: dict[str, Any], path: Path) -> Run:
         if lost:
             problem = f"is a leak without `{lost[0]}`"
         elif result.name in names:
-            problem = "stands twice in `results`"
+            problem = "is in `results` twice"
         elif result.verdict == "leak" and not low <= result.bytes_per_iteration <= high:
             problem = "has a `bytes_per_iteration` outside its `interval`"
         elif result.verdict == "leak" and not (SIGNALS[result.signal].is_memory or result.growth):
@@ -61,7 +61,7 @@ def write_json(saved: object, path: Path) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """A file of ours as plain data, once its format is known to be one that we read."""
+    """Reads one of our files as plain data, and checks that its format is supported."""
     again = "restore it, or write it again with `memwatch run`"
     try:
         content = path.read_bytes()
@@ -109,7 +109,7 @@ def convert(data: dict[str, Any], kind: type[Saved], path: Path | str) -> Saved:
 
 def _finite(text: str) -> float:
     if not abs(number := float(text)) < _LARGEST_NUMBER:
-        raise ValueError(f"{text[:20]} is no finite number")
+        raise ValueError(f"{text[:20]} is not a finite number")
     return number
 
 
@@ -122,6 +122,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     data: dict[str, Any] = {}
     for key, value in pairs:
         if key in data:
-            raise ValueError(f"the key {key!r} stands twice")
+            raise ValueError(f"the key {key!r} is given twice")
         data[key] = value
     return data

@@ -25,7 +25,7 @@ class Allocator(Protocol):
     def read(self) -> HeapReading: ...
 
     def rough(self) -> int:
-        """Live bytes, without the care that makes two readings agree to the byte."""
+        """Reads live bytes quickly. Two readings may then differ by a few bytes."""
         return self.read().live
 
 
@@ -112,7 +112,7 @@ class Jemalloc(Allocator):
 
     def read(self) -> HeapReading:
         self._mallctl(b"thread.tcache.flush", None, None, None, 0)
-        epoch = ctypes.c_uint64(1)  # statistics are a snapshot, which a write here renews
+        epoch = ctypes.c_uint64(1)  # writing here makes jemalloc refresh its statistics
         self._mallctl(b"epoch", None, None, ctypes.byref(epoch), ctypes.sizeof(epoch))
         taken = self._statistic(b"stats.mapped") + self._statistic(b"stats.retained")
         live = self._statistic(b"stats.allocated")
@@ -129,7 +129,7 @@ _CANDIDATES: tuple[Callable[[ctypes.CDLL], Allocator], ...] = (Tcmalloc, Jemallo
 
 
 def find_allocator() -> Allocator | None:
-    """The allocator whose count sees a known allocation, or None where no count does."""
+    """The allocator whose count changes with a test allocation, or None if no count does."""
     if sys.platform != "linux":
         return None
     library = c_library()
@@ -145,7 +145,7 @@ def find_allocator() -> Allocator | None:
 
 
 def _sees_allocation(allocator: Allocator, library: ctypes.CDLL) -> bool:
-    # Blocks below the mmap threshold: freeing a larger one would make glibc raise it.
+    # The blocks are below the mmap threshold, because freeing a larger one makes glibc raise it.
     block_bytes = 64 << 10
     before = allocator.read().live
     blocks = [library.malloc(block_bytes) for _ in range(_CALIBRATION_BYTES // block_bytes)]

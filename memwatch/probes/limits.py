@@ -44,7 +44,7 @@ def memory_limit(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -> i
 
 
 def out_of_memory_kills(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -> int:
-    """A count that rises whenever the kernel ends a process of our cgroup for want of memory."""
+    """How often the kernel has killed a process of our cgroup because memory ran out."""
     return sum(
         _counts(group / file).get("oom_kill", 0)
         for group in _groups("memory", root, membership)

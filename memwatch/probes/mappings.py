@@ -23,7 +23,7 @@ def anonymous_bytes(*, without_glibc_heaps: bool, without_stacks: bool = False) 
     """Their total size, touched or not; None where the system does not list them."""
     try:
         with open("/proc/self/maps", "rb", buffering=0) as maps:
-            # The quick test spares the pattern the many lines that name libraries.
+            # This quick test skips the many lines that name libraries.
             lines = [line for line in maps.read().splitlines() if b".so" not in line]
     except OSError:
         return None
@@ -51,12 +51,12 @@ def _stack_bytes() -> int:
 
 
 def _is_thread_heap(start: int, end: int) -> bool:
-    """An aligned 64 MiB, with its inaccessible tail, that opens with glibc's `heap_info`."""
+    """Recognises an arena's heap: an aligned 64 MiB that starts with glibc's `heap_info`."""
     if start % _GLIBC_THREAD_HEAP or end % _GLIBC_THREAD_HEAP:
         return False
     # Plain mappings that fill the hole between two heaps are aligned too.
     try:
-        with open("/proc/self/mem", "rb", buffering=0) as memory:  # a stale address is no crash
+        with open("/proc/self/mem", "rb", buffering=0) as memory:  # a stale address cannot crash
             memory.seek(start)
             arena, _, size, writable = _HEAP_INFO.unpack(memory.read(_HEAP_INFO.size))
     except (OSError, OverflowError, struct.error):

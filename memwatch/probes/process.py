@@ -28,13 +28,13 @@ class ProcessReading(NamedTuple):
 
 
 def read_process(pid: int | None = None, *, shared_once: bool = False) -> ProcessReading:
-    process = psutil.Process(pid)  # made anew: one from before a fork reads the parent
+    process = psutil.Process(pid)  # a new one, because one from before a fork reads the parent
     children = descendants(process)
     rss, private = process.memory_info().rss, private_bytes(process)
     return ProcessReading(
         rss=rss,
         private=private,
-        # Less the libraries' pages, of which a fork has touched far fewer than a new process.
+        # Libraries' pages are left out, because a fork touches far fewer than a new process does.
         peak=private if pid else max(private, _peak_rss(process) - (rss - private)),
         descriptors=open_descriptors(process),
         threads=process.num_threads(),
@@ -105,7 +105,7 @@ def read_each(
 
 
 def private_bytes(process: psutil.Process) -> int:
-    """Memory that no file backs. Unlike USS, it stays put as a fork's pages are copied."""
+    """Memory that no file backs. Unlike USS, it does not change as a fork's pages are copied."""
     memory = process.memory_info()
     if sys.platform == "win32":
         return int(memory.private)

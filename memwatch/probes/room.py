@@ -38,7 +38,7 @@ class LimitGuard:
         self._rises = (0.0, 0.0)
 
     def is_near(self) -> bool:
-        """Within 5% of the limit, or two more rises like the last two away from it."""
+        """Whether the job is within 5% of the limit, or two more such rises would pass it."""
         now = time.monotonic()
         if now < self._next_check:
             return False

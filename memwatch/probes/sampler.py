@@ -43,7 +43,7 @@ class Sampler:
         return self._allocator.read().live + python, python
 
     def rough_live_bytes(self) -> int:
-        """In a tenth of a millisecond: garbage counts, and small objects are estimated."""
+        """Takes a tenth of a millisecond. It includes garbage, and estimates small objects."""
         if not self._allocator:
             return private_bytes(psutil.Process())
         return self._allocator.rough() + estimated_live_bytes()

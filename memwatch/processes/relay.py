@@ -62,7 +62,7 @@ class Relay:
             self._before_the_job.append(number)
             return
         self._waiting.append(number)
-        # A handler can interrupt a handler, and would take the witness's answer to that one.
+        # A second signal can interrupt this handler, and would then read the answer meant for it.
         while self._waiting and self._turn.acquire(blocking=False):
             try:
                 while self._waiting:

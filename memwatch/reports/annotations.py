@@ -11,7 +11,7 @@ def render_annotations(run: Run) -> str:
 
 
 def _places(result: Result) -> list[dict[str, str]]:
-    """The first line of each leak, or no place at all."""
+    """The first line of each leak, or no location if none is known."""
     leaks = result.diagnosis.leaks if result.diagnosis else []
     sites = [site for leak in leaks for site in leak.sites[:1]]
     sites = sites or (result.diagnosis.sites[:1] if result.diagnosis else [])

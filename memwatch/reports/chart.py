@@ -15,7 +15,7 @@ from memwatch.reports import wording
 from memwatch.reports.text import one_line
 from memwatch.units import format_duration, plural
 
-# Mid tones on a clear ground, so that one drawing suits a light page and a dark one.
+# Mid tones on a transparent background suit both a light page and a dark one.
 _INK, _LIVE, _RSS, _FIT, _BASELINE = "#7d8590", "#2f81f7", "#a371f7", "#e5534b", "#3fa563"
 _MOST_POINTS = 1000
 STYLE = {
@@ -39,7 +39,7 @@ def render_chart(
     *,
     titled: bool = True,
 ) -> bytes:
-    """Needs at least two samples. Without a title, the ground is left clear for a page."""
+    """Needs at least two samples. Without a title, the background is transparent, for a page."""
     image = io.BytesIO()
     with mpl.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -130,7 +130,7 @@ def _draw_fit(result: Result, axes: Axes, x: list[int], y: list[int], scale: int
             label="baseline",
         )
     if not result.growth and result.detection_limit:
-        # Room for what would have counted as growth, so that noise is not blown up.
+        # The axis includes the detection limit, so that noise does not look like growth.
         bottom, top = axes.get_ylim()
         axes.set_ylim(bottom, max(top, line(result.detection_limit)[1]))
 

@@ -26,7 +26,7 @@ def render_html(run: Run) -> str:
 
 
 def render_fragment(results: list[Result]) -> str:
-    """For a notebook: it brings no style sheet, which would reach the other cells."""
+    """For a notebook. It has no style sheet, because one would affect the other cells."""
     template = _template("fragment.html")
     return template.render(results=results, wording=wording, chart=_chart_address)
 
@@ -36,7 +36,7 @@ def _chart_address(result: Result) -> str:
 
 
 def _address(drawing: bytes) -> str:
-    # As an image, a drawing can neither clash with another's ids nor reach the page.
+    # Inside an image, the SVG's ids and styles cannot affect the page or another chart.
     return f"data:image/svg+xml;base64,{base64.b64encode(drawing).decode()}"
 
 

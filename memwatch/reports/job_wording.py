@@ -74,7 +74,7 @@ def _sum_of(phases: Sequence[Phase], name: str) -> Phase:
 
 
 def call_rows(calls: Sequence[Call]) -> Iterator[Row]:
-    """The tree, without the branches that took next to no time and no memory."""
+    """The call tree, without the branches that took almost no time and no memory."""
     seconds, size = sum(call.seconds for call in calls), _largest(calls)
 
     def matters(call: Call) -> bool:
@@ -138,7 +138,7 @@ def _latency(seconds: float) -> str:
 
 def _drift(drift: Drift | None) -> str:
     if drift is None:
-        return "too short to tell a drift"
+        return "too short to show a drift"
     low, high = drift.interval
     if not drift.drifts:
         return f"no drift shown ({low:+.0%} to {high:+.0%} over the run)"

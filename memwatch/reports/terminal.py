@@ -46,7 +46,7 @@ def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
         return
     alone = len(run.results) == 1
     for result in run.results:
-        # Against a baseline, what passes is old news.
+        # With a baseline, only the results that fail need their details.
         news = not run.comparison and (result.diagnosis or result.notes or result.job)
         if alone or verbose or result.exit_code or news:
             _print_details(
@@ -90,7 +90,7 @@ def print_plan(name: str, plan: Plan, console: Console) -> None:
 
 
 def print_job(result: Result, console: Console, *, verbose: bool) -> None:
-    """After the job's own output, and as briefly as may be."""
+    """Prints briefly, because it follows the job's own output."""
     console.print(Text("\nmemwatch: ") + _headline(result))
     _print_rows(wording.detail_rows(result), console)
     if verbose and result.is_measured and len(result.samples) > 1:
@@ -135,7 +135,7 @@ def _print_details(result: Result, console: Console, *, epochs: bool, verbose: b
 
 
 def _epoch_table(result: Result, *, every: bool) -> Table:
-    """Each epoch of a fixed plan. The hundred short ones of an open run are shown in groups."""
+    """Prints each epoch. If the counts were not fixed, there are many, and they are grouped."""
     counts = ("sample" if result.job else "epoch", plural(result.unit))
     table = _plain_table(*counts, "RSS", "RSS delta", "live delta", right=range(5))
     samples = result.samples
@@ -160,7 +160,7 @@ def _summary_table(results: Sequence[Result], console: Console) -> Table:
     table = _plain_table(*headers, right=(2, 3, 5))
     for column in table.columns[1:]:
         column.no_wrap = True
-    # On a narrow terminal the sparkline gives way before the names do.
+    # On a narrow terminal, the sparkline is dropped before the names are shortened.
     taken = max(len(r.name) + len(wording.verdict_label(r)) for r in results) + _FIGURES_WIDTH
     length = max(len("trend"), min(_SPARK_LENGTH, console.width - taken))
     for result in results:
@@ -179,7 +179,7 @@ def _trend(result: Result, length: int) -> str:
     if len(result.samples) < 3:
         return ""
     picked = (result.samples[index] for index in _evenly_spaced(result, length))
-    # Noise below the detection limit is drawn as what it is: nothing.
+    # Noise below the detection limit is drawn as a flat line.
     noise = (result.detection_limit or 0) * result.iterations
     quiet = SIGNALS[result.signal].is_memory and not result.growth
     values = [getattr(sample, result.signal) or 0 for sample in picked]

@@ -24,7 +24,7 @@ def sparkline(values: Sequence[float], least_span: float = 1) -> str:
 
 
 def printable(text: str) -> str:
-    """With everything that a terminal or a parser would act on spelled out. Keeps line breaks."""
+    """Escapes every character that a terminal or a parser would act on, except line breaks."""
     return _SUSPECT.sub(lambda match: _spelled_out(match[0]), text.replace("\t", "    "))
 
 

@@ -1,4 +1,4 @@
-"""From a spool to a file in Chrome's Trace Event Format, and to a call tree."""
+"""Turning recorded spans into a file in Chrome's Trace Event Format, and into a call tree."""
 
 import json
 from collections.abc import Iterator
@@ -112,5 +112,5 @@ def _lines(spool: Path) -> Iterator[list[Any]]:
         for line in file:
             try:
                 yield json.loads(line)
-            except ValueError:  # torn by a kill or a full disk
+            except ValueError:  # the line was cut short by a kill or a full disk
                 continue

@@ -43,7 +43,7 @@ class Recording:
             self._rewrite()
         elif self.path and self._is_whole:
             try:
-                # Opened each time: a job may close descriptors that it does not know.
+                # The file is opened each time, because a job may close any descriptor.
                 with open(self.path, "ab", opener=_existing) as file:
                     file.write(encode_line(event))
             except OSError:
@@ -61,7 +61,7 @@ class Recording:
         self._lock.release()
 
     def _rewrite(self) -> None:
-        """From the journal, whose size is bounded, so that the file's is too."""
+        """Rewrites the file from the journal, whose size is bounded."""
         if self.path is None:
             return
         try:
@@ -96,7 +96,7 @@ def read_recording(path: Path) -> list[Journal]:
         try:
             event = _event(parse_json(line), path)
         except (ValueError, RecursionError) as error:
-            # A kill tears the last line. Anything else that is lost could change the verdict.
+            # A kill can cut the last line short. Any other damaged line could change the verdict.
             if journals and number == lines[-1][0] and not line.endswith("\n"):
                 break
             raise MemwatchError(

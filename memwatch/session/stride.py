@@ -12,7 +12,7 @@ _ON_A_RETRY = 4
 
 
 def choose_stride(leak: Result, attempt: int, room: float | None) -> int:
-    """Long enough to hold some of the growth, and short enough for the time and memory left."""
+    """Long enough to show the growth, and short enough for the time and memory that are left."""
     pace, more = leak.pace, _ON_A_RETRY**attempt
     seconds = min(_USUAL_SECONDS, max(_SHORTEST_SECONDS, _AGE_SHARE * leak.samples[-1].seconds))
     wanted = max(seconds / pace, 2 * _longest_pause_in_growth(leak)) * more

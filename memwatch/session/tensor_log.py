@@ -22,7 +22,7 @@ _ITERATIONS, _SECONDS = 200, 5.0
 
 
 def with_tensor_log(result: Result, target: Target, workers: WorkerFactory) -> Result:
-    """In a worker of its own, since logging slows the step and changes what it allocates."""
+    """Uses a separate worker, because logging slows the step and changes what it allocates."""
     with tempfile.TemporaryDirectory(dir=workers.launcher.scratch) as folder:
         path = Path(folder, "tensor.log")
         started = Started.of("log", "the tensor log", Options(), describe_environment())

@@ -15,7 +15,7 @@ from memwatch.reports.trace_file import Timeline
 
 @contextlib.contextmanager
 def spool_file() -> Iterator[Path | None]:
-    """None where the disk has no room for one, which is no reason not to run the job."""
+    """Gives None if the file cannot be created. The job still runs then."""
     with contextlib.ExitStack() as stack:
         spool = None
         with contextlib.suppress(OSError):

@@ -27,7 +27,7 @@ from memwatch.soak.soaking import TargetSoak, worker_names
 from memwatch.sources.workers import WorkerFactory
 
 _MEMORY_SHARE = 0.95
-_POLL_SECONDS = 0.5  # looking at a worker takes a few milliseconds from its cores
+_POLL_SECONDS = 0.5  # each check takes a few milliseconds from the worker's cores
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -112,7 +112,7 @@ class SoakRunner:
     def _survey(self, target: Target, choices: SoakOptions) -> in_worker.Survey:
         workload = self._workload
         if choices.cluster or choices.strategy == "multi-worker":
-            # A cluster of its own, for a file that reads TF_CONFIG or joins the cluster.
+            # It gets a cluster of one, in case the file reads TF_CONFIG or joins the cluster.
             workload = replace(workload, cluster=loopback_configs(1)[0])
         try:
             with self._workers(target, Limits(self._memory, self._timeout)).worker() as worker:
@@ -135,7 +135,7 @@ def not_run(plans: dict[Target, Plan]) -> Run:
 
 
 def _recording_paths(names: list[str], record: Path | None) -> dict[str, Path]:
-    """Each of several workers or targets has its name put into the file's."""
+    """With several workers or targets, the name of each is added to the file's name."""
     if record is None:
         return {}
     paths = [record.with_name(f"{record.stem}.{stem}{record.suffix}") for stem in file_stems(names)]

@@ -6,7 +6,7 @@ import socket
 
 
 def loopback_configs(workers: int) -> list[str]:
-    """A TF_CONFIG for each."""
+    """Returns a TF_CONFIG for each worker."""
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.socket()) for _ in range(workers)]
         for each in sockets:

@@ -1,4 +1,4 @@
-"""A plan for a soak, from the model's size and the resources. Pure."""
+"""A pure function from the model's size and the resources to a plan for a soak."""
 
 from dataclasses import dataclass
 
@@ -43,7 +43,7 @@ class SoakOptions:
 def make_plan(
     name: str, size: ModelSize | None, bare_process: int, resources: Resources, choices: SoakOptions
 ) -> Plan:
-    """For one target alone. `size` is None where the target is a step."""
+    """Plans for one target alone. `size` is None if the target is a step."""
     strategy, replicas, why = _strategy(size, resources, choices)
     reasons = {"strategy": why}
     plan = Plan(

@@ -13,7 +13,7 @@ class Resources(NamedTuple):
     memory: float
     gpus: int = 0
     gpu_memory: float | None = None
-    """Of the smallest card, where that is known."""
+    """The memory of the smallest GPU, if it is known."""
 
 
 class Membership(NamedTuple):
@@ -24,7 +24,7 @@ class Membership(NamedTuple):
 
 
 def free_gpu_memory() -> float | None:
-    """From the driver, since TensorFlow does not tell."""
+    """Asks the driver, because TensorFlow does not report it."""
     query = ["nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
     try:
         done = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True)

@@ -38,7 +38,7 @@ _WHY_TOLERATED = (
 
 
 def worker_names(target: Target, plan: Plan, cluster: Membership | None) -> dict[int, str]:
-    """Of the workers on this machine, by their index."""
+    """The names of the workers on this machine, by their index."""
     if plan.strategy != "multi-worker":
         return {0: target.name}
     indexes = [cluster.worker] if cluster else range(plan.replicas)

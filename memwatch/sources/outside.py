@@ -63,7 +63,7 @@ class OutsideSource:
         loop, now = self._loop, time.monotonic()
         if self._guard and self._guard.is_near():
             self._guard = None
-            note = f"sent it SIGTERM, short of the {format_size(self._limit.bytes)} limit"
+            note = f"sent it SIGTERM before it reached the {format_size(self._limit.bytes)} limit"
             self._emit(Noted(note, urgent=True))
             psutil.Process(self._pid).terminate()
         if int(now - self._began) <= loop.count:

@@ -10,7 +10,7 @@ _WANTED = "give a .keras file, a SavedModel folder, or Python code as file.py:fu
 
 
 def names_a_model(text: str, path: str) -> bool:
-    """Whether it is meant as one. A file that is no Python source can be nothing else."""
+    """Whether the user meant a model. Any file that is not Python source is taken for one."""
     return not text.endswith(".py") and (text.endswith(_SUFFIXES) or os.path.exists(path))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Captures:
-    """Remembers how much the runner had recorded, so that it can be wound back to that."""
+    """Remembers how much the runner had recorded, so that later records can be dropped."""
 
     def __init__(self) -> None:
         handlers: list[Any] = [

@@ -65,8 +65,8 @@ def test_a_baseline_survives_windows_and_reordering(saved, encoding):
             lambda text: text.replace('"clean"', '"leak"'),
             "scenario b: a leak has no `rates`",
         ),
-        ("base", lambda text: text.replace("1000", "NaN"), "NaN is no finite number"),
-        ("base", lambda text: text.replace('"b"', '"a"'), "'a' stands twice"),
+        ("base", lambda text: text.replace("1000", "NaN"), "NaN is not a finite number"),
+        ("base", lambda text: text.replace('"b"', '"a"'), "'a' is given twice"),
         (
             "worse",
             lambda text: text.replace('"bytes_per_iteration"', '"x"'),

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from memwatch.explain import native_tracing
+from memwatch.explain.allocations import TracerUnavailable
 from memwatch.explain.loop import ExplainedLoop
 from memwatch.explain.native_tracing import native_growth
 
@@ -28,3 +30,9 @@ def test_what_each_call_replaces_cancels_and_the_leak_stays():
     }
     assert rates["leak"] == pytest.approx(1000, rel=0.2)
     assert rates["replace"] < 100
+
+
+def test_naming_frames_that_takes_too_long_is_given_up(monkeypatch, tmp_path):
+    monkeypatch.setattr(native_tracing, "NAMING_SECONDS", 0.001)
+    with pytest.raises(TracerUnavailable, match="took over"):
+        native_tracing._with_frame_names([tmp_path / "capture.bin"])

@@ -2,8 +2,10 @@ import made
 import pytest
 from msgspec.structs import replace
 
+from memwatch import save_run
 from memwatch.gate.baselines import baseline_of
 from memwatch.gate.comparison import Gate
+from memwatch.gate.shards import merge
 from memwatch.model import Diagnosis, Failure, Growth, Leak
 
 MIB = 1 << 20
@@ -83,6 +85,15 @@ def test_errors_and_inconclusive_results_never_pass():
 def test_an_interrupted_run_never_passes():
     run = made.run(made.result())
     assert Gate(baseline_of(run)).compare(replace(run, interrupted=True)).exit_code == 4
+
+
+def test_a_framework_that_was_not_loaded_matches_any_version(tmp_path):
+    loaded, plain = made.run(made.result("a")), made.run(made.result("b"), tensorflow=None)
+    for old, new in ((loaded, plain), (plain, loaded)):
+        assert Gate(baseline_of(old)).compare(new).comparison.environment == []
+    save_run(plain, tmp_path / "1.json")
+    save_run(loaded, tmp_path / "2.json")
+    assert merge(sorted(tmp_path.iterdir())).environment.tensorflow == "2.22.0"
 
 
 def test_added_and_missing_scenarios_and_other_versions_are_named():

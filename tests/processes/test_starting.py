@@ -56,3 +56,10 @@ def test_a_file_may_configure_tensorflow_before_it_starts(project):
     )
     done = project.run("graph_mode.py:step", "half.py:step", *COUNTS)
     assert [result["verdict"] for result in done.saved["results"]] == ["clean", "clean"]
+
+
+def test_a_step_that_imports_no_framework_never_loads_one(project):
+    check = "assert not {'tensorflow', 'keras'} & sys.modules.keys()"
+    done = project.run("--setup", "import sys", "-c", check)
+    assert [result["verdict"] for result in done.results.values()] == ["clean"]
+    assert not done.saved["environment"].get("tensorflow")

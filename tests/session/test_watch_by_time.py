@@ -119,7 +119,7 @@ def test_from_outside_it_finds_the_leak_and_says_what_it_cannot_see(jobs, name, 
 def test_when_asked_it_stops_the_job_short_of_the_limit(jobs):
     stopped = jobs["stopped"]
     assert stopped.returncode == 1 and "cleaned up" in stopped.errors
-    assert "short of the 100 MiB limit" in stopped.errors
+    assert "before it reached the 100 MiB limit" in stopped.errors
 
 
 @pytest.mark.parametrize("name", ["calls", "profiled"])

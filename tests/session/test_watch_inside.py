@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import pytest
 import trace_format
@@ -9,7 +10,7 @@ import trace_format
 import memwatch
 
 FIT = """
-    import json, keras, numpy as np, psutil, tensorflow as tf
+    import gc, json, keras, numpy as np, psutil, tensorflow as tf
     import memwatch
 
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
@@ -28,11 +29,20 @@ FIT = """
 
     level, _ = fit(12, log_dir="logs")
     short, _ = fit(1)
+    again = memwatch.WatchCallback()
+    for _ in range(5):
+        model.fit(x, x[:, :1], callbacks=[again], verbose=0)
+    gc.collect()
+    watches = sum(type(value).__name__ == "LocalWatch" for value in gc.get_objects())
+    long_epochs = memwatch.WatchCallback()
+    model.fit(np.ones((3000, 4)), np.ones(3000), 2, 2, callbacks=[long_epochs], verbose=0)
     limit = psutil.Process().memory_info().rss + (400 << 20)
     leak, epochs = fit(5000, Keep(), limit=limit, checkpoint="last.keras", trace="trace.json")
     (events,) = tf.io.gfile.glob("logs/*tfevents*")
     print(json.dumps({
         "verdicts": [watch.result.verdict for watch in (level, short, leak)],
+        "watches": watches,
+        "long epochs": [long_epochs.result.verdict, long_epochs.result.unit],
         "short": short.result.summary,
         "line": leak.result.diagnosis.sites[0].line,
         "epochs": epochs,
@@ -102,6 +112,42 @@ def test_the_callback_judges_each_fit_and_names_the_line(fitted):
     assert fitted["line"] == fitted["expected line"]
 
 
+def test_the_callback_keeps_only_its_latest_watch(fitted):
+    assert fitted["watches"] == 3  # one for each callback so far
+
+
+def test_two_long_epochs_are_judged_by_their_batches(fitted):
+    assert fitted["long epochs"] == ["clean", "batch"]
+
+
+def test_watching_does_not_leak(project):
+    project.write(
+        "own.py",
+        """
+        import memwatch
+
+        def step():
+            with memwatch.watch(explain=False) as job:
+                job.step()
+        """,
+    )
+    (result,) = project.run("own.py:step", "--budget", "8").results.values()
+    assert result["verdict"] in ("clean", "bounded"), result["summary"]
+
+
+def test_without_room_for_a_copy_it_does_less_and_says_so(monkeypatch):
+    monkeypatch.setattr("memwatch.agent.job.live_explainer.why_no_copy", lambda _: "it is full")
+    kept = []
+    with memwatch.watch(steps=1500, tolerance="1KB") as job:
+        for _ in range(1500):
+            kept.append(bytes(20_000))
+            time.sleep(0.002)
+            job.step()
+    diagnosis = job.result.diagnosis
+    assert "kept.append" in diagnosis.sites[0].code and not diagnosis.complete
+    assert any(gap.endswith("because it is full") for gap in diagnosis.missing)
+
+
 def test_the_callback_forecasts_then_saves_and_stops_short_of_the_limit(fitted):
     assert " of 5,000" in fitted["errors"]
     assert fitted["under"] and fitted["saved"] == 2
@@ -129,7 +175,7 @@ def test_a_custom_loop_tells_a_leak_from_a_capped_buffer(looped):
 
 def test_a_stop_ends_the_block_and_the_program_goes_on(looped):
     done, *notes = looped["stopped"]
-    assert 0 < done < 3000 and any("short of the" in note for note in notes)
+    assert 0 < done < 3000 and any("before it reached the" in note for note in notes)
 
 
 def test_a_full_disk_costs_only_the_recording(looped):

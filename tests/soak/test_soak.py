@@ -169,3 +169,29 @@ def test_users_files_are_served(project):
     done = soak(project, "own.keras", "exported", *flags)
     assert done.returncode == 0, done.stdout
     assert [result["iterations"] for result in done.results.values()] == [400, 400]
+
+
+def test_an_expected_leak_passes_a_soak_unless_it_is_strict(project):
+    project.write(
+        "marked.py",
+        """
+        import memwatch
+
+        @memwatch.scenario("marked", expected_leak=memwatch.ExpectedLeak(5000, "it is kept"))
+        def marked():
+            kept = []
+            return lambda: kept.append(bytes(5000))
+        """,
+    )
+    words = ("marked.py:marked", "--iterations", "3000", "--no-explain")
+    project.write("pyproject.toml", "[tool.memwatch.soak]\nstrict = true\n")
+    assert soak(project, *words).returncode == 1
+    assert soak(project, *words, "--no-strict").returncode == 0
+
+
+@pytest.mark.slow
+def test_a_known_leak_passes_a_soak_that_allows_it(project):
+    project.write("new.py", "import tensorflow as tf\ndef step():\n    tf.Variable(1.0)\n")
+    done = soak(project, "new.py:step", "--iterations", "3000", "--allow-known")
+    (result,) = done.results.values()
+    assert (done.returncode, result["verdict"], result["accepted"]) == (0, "leak", "catalogued")

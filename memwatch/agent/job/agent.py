@@ -269,7 +269,7 @@ class Agent:
         if explainer := self._running_explainer():
             explainer.rounds.end()
         limit = format_size(self._limit.bytes)
-        note = f"stopped at {loop.unit} {loop.count:,}, short of the {limit} limit"
+        note = f"stopped at {loop.unit} {loop.count:,}, before it reached the {limit} limit"
         if path := self._options.checkpoint:
             note += f"; {_save_checkpoint(path, loop.model())}"
         self.send(Noted(note, urgent=True))

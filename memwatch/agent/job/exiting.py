@@ -8,7 +8,7 @@ _EXIT_CODE = 1
 
 
 def allow_exit_from_any_thread() -> None:
-    """Through a signal that is otherwise ignored, since only one wakes a sleeping main thread."""
+    """Uses a signal that is otherwise ignored, because only that wakes a sleeping main thread."""
     signal.signal(signal.SIGURG, exit_job)
 
 

@@ -24,7 +24,7 @@ class _Site:
 
 
 class LoopFinder:
-    """Each line of the user's that calls a model or a function over and over is a loop."""
+    """Finds loops. Each line of the user's that keeps calling a model or a function is one."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent, self._code = agent, agent.code

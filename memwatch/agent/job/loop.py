@@ -30,7 +30,7 @@ class JobLoop:
         """Whether the start of this run of the loop has been reported."""
         self.latest: Sample | None = None
         self.stop: Callable[[], None] | None = None
-        """A gentler way to end the loop than by exiting."""
+        """Ends the loop without exiting the program, where that is possible."""
         self.cap: Callable[[], Cap] | None = None
         """What the loop is known to gather by design."""
         self.model: Callable[[], object] = lambda: None

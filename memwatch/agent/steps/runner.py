@@ -29,7 +29,7 @@ _FIRST_WALK_SECONDS = 1.0
 
 
 class StepRunner:
-    """Make it before the first iteration."""
+    """Create it before the first iteration, so that its own memory is not counted."""
 
     def __init__(
         self,

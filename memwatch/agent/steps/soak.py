@@ -1,7 +1,7 @@
 """What a soak asks of a worker. Each function takes that worker's session.
 
 In a cluster, all workers must take the same number of steps or their collectives hang. So one
-leads, by naming each count, and the others follow by naming 0.
+worker is told each count, and the others are told 0 and get the count from it.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from memwatch.probes.process import read_process
 
 class Survey(NamedTuple):
     size: ModelSize | None
-    """None where the target is a step."""
+    """Returns None if the target is a step and not a model."""
     bare_process: int
     gpus: int
     has_own_strategy: bool

@@ -14,7 +14,7 @@ _RESUMED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERA
 
 
 def trace_calls(owns: Callable[[str], bool]) -> None:
-    """On this thread, and on those that start from now on."""
+    """Traces this thread, and every thread that starts later."""
 
     def on_event(frame: FrameType, event: str, argument: object) -> None:
         if (event != "call" and event != "return") or not owns(frame.f_code.co_filename):

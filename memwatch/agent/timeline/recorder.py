@@ -1,4 +1,4 @@
-"""Writing spans to a spool as they open and close, so that a kill loses none."""
+"""Writing spans to a temporary file as they open and close, so that a kill loses none."""
 
 import json
 import os
@@ -52,7 +52,7 @@ class Recorder:
             self._write("full", name if self._total < MOST_SPANS else None)
 
     def end(self, name: str) -> None:
-        """Closes whatever an exception left open inside it too."""
+        """Also closes any inner span that an exception left open."""
         track, _ = _track()
         stack = self._open.get(track, [])
         closed = None if any(entry[0] == name for entry in stack) else name
@@ -64,7 +64,7 @@ class Recorder:
             self._open.pop(track, None)
 
     def mark(self) -> None:
-        """A point on the memory counters."""
+        """Writes the current memory, for the counters in the trace."""
         self._write("C")
 
     def _write(self, mark: str, *fields: object) -> None:
@@ -72,7 +72,7 @@ class Recorder:
             now = time.perf_counter()
             if now >= self._next_reading:
                 self._live = self._live_bytes() - tracemalloc.get_tracemalloc_memory()
-                # On a heap with a million holes, one reading takes a third of a second.
+                # On a heap with a million free blocks, one reading takes a third of a second.
                 cost = time.perf_counter() - now
                 self._next_reading = now + cost / _READING_SHARE if cost > _QUICK_READING else 0
             at = round(((time.perf_counter() if mark == "B" else now) - self._started) * 1e6)

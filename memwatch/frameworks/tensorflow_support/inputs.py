@@ -12,12 +12,12 @@ _WORDS = ("memory", "grows", "until", "the", "job", "is", "killed")
 class Input(NamedTuple):
     name: str
     shape: Shape | None
-    """With the batch first. None where even the rank is unknown."""
+    """The batch size comes first. It is None if even the rank is unknown."""
     dtype: str
 
 
 def with_sizes(inputs: Sequence[Input], given: dict[str, tuple[int, ...]]) -> list[Input]:
-    """Every size but the batch is known afterwards."""
+    """Returns inputs in which every size is known, except the batch size."""
     names = [entry.name for entry in inputs]
     for name in given.keys() - {"", *names}:
         hint = nearest(name, names) or f"its inputs are {', '.join(names)}"

@@ -13,7 +13,7 @@ from memwatch.model.targets import Workload
 
 
 class StrategyPlacement(Placement):
-    """Make it before TensorFlow runs any op."""
+    """Create it before TensorFlow runs any op."""
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
@@ -73,7 +73,7 @@ class StrategyPlacement(Placement):
 
 
 def cluster_strategy() -> Any:
-    """The one that the user's code made, if any. Beside a second one, its collectives hang."""
+    """The strategy that the user's code made, if any. With two strategies, collectives hang."""
     if not (tf := sys.modules.get("tensorflow")):
         return None
     kind = tf.distribute.MultiWorkerMirroredStrategy
@@ -86,7 +86,7 @@ def gpu_count() -> int:
 
 
 def _mirrored(replicas: int) -> Any:
-    """On GPUs where there are enough, and else on logical CPUs."""
+    """Uses GPUs if there are enough, and logical CPUs otherwise."""
     import tensorflow as tf
 
     kind = "GPU" if gpu_count() >= replicas else "CPU"

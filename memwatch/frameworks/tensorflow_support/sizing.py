@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from memwatch.frameworks.tensorflow_support.models import TracedModel
 
-# These give their input again, or work in its place.
+# These ops return their input or work in place, so they need no new memory.
 _NO_NEW_TENSOR = frozenset(
     {
         *("Identity", "IdentityN", "Reshape", "Squeeze", "ExpandDims", "StopGradient"),
@@ -15,11 +15,11 @@ _NO_NEW_TENSOR = frozenset(
     }
 )
 _SLOTS = {"SGD": 0, "Adagrad": 1, "RMSprop": 1, "Lion": 1, "Adafactor": 0}
-_USUAL_SLOTS = 2  # Adam and its kin
+_USUAL_SLOTS = 2  # as Adam and similar optimizers have
 
 
 class ModelSize(NamedTuple):
-    """In bytes, but for the counts."""
+    """All values are in bytes, except the counts."""
 
     parameters: int
     weights: int
