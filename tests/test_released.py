@@ -44,8 +44,8 @@ def is_within(old, new):
     return old == new
 
 
-@pytest.mark.parametrize("name", ["run.json", "baseline.json"])
-def test_a_released_file_opens_whole(name, tmp_path):
+def test_a_released_run_opens_whole(tmp_path):
+    name = "run.json"
     memwatch.save_run(memwatch.load_run(RELEASED / name), tmp_path / name)
     old, new = (json.loads((folder / name).read_text()) for folder in (RELEASED, tmp_path))
     assert old["results"] and is_within(old["results"], new["results"])

@@ -39,7 +39,7 @@ def entry_for(result: Result) -> BaselineEntry:
         diagnosis = result.diagnosis or Diagnosis()
         fingerprints = sorted({leak.fingerprint for leak in diagnosis.leaks})
         return BaselineEntry(
-            verdict="leak",
+            verdict=result.verdict,
             rates=_rates_of(result),
             heap_limit=_rounded(result.detection_limit or 0)
             if result.signal == "python_heap"

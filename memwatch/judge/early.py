@@ -26,6 +26,8 @@ def judge_early(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Ear
     )
     if not (_has_risen(loop, smaller) and any(loop is phase for phase in phase_loops(journal))):
         return None
+    if loop.unit == "second" and _is_warming_up(journal, loop):
+        return None
     suspected = judge_loop(journal, loop, smaller)
     if not _is_sure(suspected, loop, smaller):
         return None
@@ -38,6 +40,17 @@ def judge_early(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Ear
     )
     certain = result if _is_sure(result, loop, smaller) else None
     return EarlyVerdicts(suspected, certain, is_preparing or may_be_a_cache(loop, result))
+
+
+def _is_warming_up(journal: Journal, seconds: LoopRecord) -> bool:
+    """Whether a `fit` or `predict` is in its first step, which builds graphs for many seconds."""
+    return any(
+        loop.unit in ("epoch", "batch")
+        and loop.started.process == seconds.started.process
+        and not (loop.has_ended or loop.series.last.iteration)
+        and seconds.period[1] - loop.period[0] < thresholds.LOADING_SECONDS
+        for loop in journal.sampled_loops()
+    )
 
 
 def _has_risen(loop: LoopRecord, tolerance: Tolerance) -> bool:

@@ -3,6 +3,7 @@
 import made
 import pytest
 
+from memwatch.judge.early import judge_early
 from memwatch.model import Cap, Diagnosis, Failure, Leak
 from memwatch.model.events import Capped, Explained, Observed
 from memwatch.reports.wording import plain_text
@@ -182,3 +183,12 @@ def test_a_cap_beyond_the_memory_limit_still_gets_a_forecast(job, limit, warns):
     job.add(Capped(0, 500, [Cap("buffer", "deque", 500, limit, 1, MB, False)]))
     result = job.result()
     assert (result.verdict, result.forecast is not None) == ("bounded", warns)
+
+
+@pytest.mark.parametrize("in_first_step", [False, True])
+def test_the_seconds_of_a_first_step_are_not_worth_tracing(job, in_first_step):
+    if in_first_step:
+        job.loop("epoch", [0], lambda _: 0, ends=False)
+    job.loop("second", range(12), lambda second: 10_000_000 * second, ends=False)
+    *_, seconds = job.journal.loops.values()
+    assert (judge_early(job.journal, seconds, job.options.tolerance) is None) is in_first_step

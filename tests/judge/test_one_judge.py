@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import json
 import math
 from pathlib import Path
 from types import SimpleNamespace
@@ -34,7 +33,7 @@ SERIES = {
     "line": ("leak", lambda epoch: 3 * epoch),
     "late": ("leak", lambda epoch: 5 * max(0, epoch - 150)),
     "cache": ("bounded", lambda epoch: 5 * min(epoch, 50)),
-    "slowing": ("inconclusive", lambda epoch: 40 * math.sqrt(epoch)),
+    "slowing": ("inconclusive", lambda epoch: 100 * math.log(1 + epoch)),
 }
 
 
@@ -82,8 +81,8 @@ def test_a_series_gets_one_verdict_from_run_watch_soak_and_a_csv_file(project, n
     }
     assert {source: r.verdict for source, r in results.items()} == dict.fromkeys(results, expected)
     if expected == "leak":
-        rates = [result.bytes_per_iteration for result in results.values()]
-        assert max(rates) == pytest.approx(min(rates), rel=0.02), json.dumps(rates)
+        rates = [result.bytes_per_hour for result in results.values()]
+        assert max(rates) == pytest.approx(min(rates), rel=0.02)
 
 
 def test_only_the_judge_assigns_a_verdict():
@@ -91,7 +90,9 @@ def test_only_the_judge_assigns_a_verdict():
 
     def assigns(file):
         calls = (n for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Call))
-        return any(keyword.arg == "verdict" for call in calls for keyword in call.keywords)
+        values = (word.value for call in calls for word in call.keywords if word.arg == "verdict")
+        # Copying one, as a baseline does, is not assigning it.
+        return any(".verdict" not in ast.unparse(value) for value in values)
 
     files = {file.relative_to(package) for file in package.rglob("*.py") if assigns(file)}
     assert {file.parts[0] for file in files} == {"judge"}, files

@@ -11,7 +11,7 @@ import pytest
 
 STATE = """
     import atexit, faulthandler, gc, json, locale, logging, os, random, resource, signal, socket
-    import sys, threading, time, tracemalloc, warnings
+    import stat, sys, threading, time, tracemalloc, warnings
 
     def named(value):
         return getattr(value, "__qualname__", None) or repr(value)
@@ -42,7 +42,10 @@ STATE = """
             "priority": os.nice(0),
             "folder": os.getcwd(),
             "path": sys.path,
-            "descriptors": sorted(map(int, os.listdir("/dev/fd"))),
+            "descriptors": [
+                [number, stat.S_ISFIFO(os.fstat(number).st_mode) and not os.get_inheritable(number)]
+                for number in range(1024) if os.path.exists(f"/dev/fd/{number}")
+            ],
         }
 
     def show(moment):
@@ -57,6 +60,7 @@ PROGRAMS = {
         from state import show
         show("start")
         if os.fork() == 0:
+            __import__("random").seed(0)  # Python seeds each fork anew
             show("in a fork")
             os._exit(0)
         os.wait()
@@ -127,10 +131,12 @@ def printed(shared_project):
     return found
 
 
-def without_allowed_differences(state):
-    ours = [number for number in state["descriptors"] if number >= 255]
+def without_allowed_differences(state, name):
+    ours = [entry for entry in state["descriptors"] if entry[0] >= 255]
     assert len(ours) <= 1
-    state["descriptors"] = [number for number in state["descriptors"] if number not in ours]
+    if name == "native leak":  # libunwind's pipe
+        ours += [entry for entry in state["descriptors"] if entry[1]][:2]
+    state["descriptors"] = [entry for entry in state["descriptors"] if entry not in ours]
     state["environment"].pop("PYTEST_CURRENT_TEST", None)
     return state
 
@@ -141,10 +147,9 @@ def test_the_process_is_as_it_is_unwatched(printed, name):
     assert name == "short" or "allocated at" in said
     plain, watched = ([json.loads(line) for line in text.splitlines()] for text in (plain, watched))
     assert len(plain) >= 3
-    for unwatched_state, watched_state in zip(plain, watched, strict=True):
-        assert without_allowed_differences(watched_state) == without_allowed_differences(
-            unwatched_state
-        )
+    for states in zip(plain, watched, strict=True):
+        expected, found = (without_allowed_differences(state, name) for state in states)
+        assert found == expected
 
 
 def test_the_start_and_the_end_of_tracing_are_announced(printed):

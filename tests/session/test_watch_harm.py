@@ -41,7 +41,7 @@ LEAKING = {
         gc.collect()
         print(len(elsewhere), made - freed, made - len(open("rows").read()))
     """,
-    "tracemalloc": """
+    "own tracing": """
         import tracemalloc
         from leaking import turns
 
@@ -99,7 +99,7 @@ OTHERS = {
     """,
     "other program": """
         import os
-        os.execvp("sh", ["sh", "-c", "sleep 1; exit 6"])
+        os.execvp("sh", ["sh", "-c", "sleep 8; exit 6"])
     """,
     "killed": """
         import os, time
@@ -132,7 +132,7 @@ def jobs(shared_project):
     ("name", "output"),
     [
         ("finalizers", "0 0 0"),
-        ("tracemalloc", "finished"),
+        ("own tracing", "finished"),
         ("modules", "[]"),
         ("restart", "['again']"),
         ("children", "[]"),
