@@ -35,7 +35,7 @@ FIT = """
     gc.collect()
     watches = sum(type(value).__name__ == "LocalWatch" for value in gc.get_objects())
     long_epochs = memwatch.WatchCallback()
-    model.fit(np.ones((3000, 4)), np.ones(3000), 2, 2, callbacks=[long_epochs], verbose=0)
+    model.fit(np.ones((3000, 4)), np.ones((3000, 1)), 2, 2, callbacks=[long_epochs], verbose=0)
     limit = psutil.Process().memory_info().rss + (400 << 20)
     leak, epochs = fit(5000, Keep(), limit=limit, checkpoint="last.keras", trace="trace.json")
     (events,) = tf.io.gfile.glob("logs/*tfevents*")
