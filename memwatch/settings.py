@@ -1,7 +1,7 @@
 """The `[tool.memwatch]` table of pyproject.toml."""
 
-import codecs
 import fnmatch
+import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +9,16 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from memwatch.decoding import decode
 from memwatch.errors import MemwatchError, nearest
 from memwatch.model import Strategy
 from memwatch.model.options import Options
 from memwatch.units import parse_seconds, parse_share, parse_size
+from memwatch.whole_files import DEEPEST_NESTING, check_nesting, read_whole, too_deep
+
+_LARGEST_FILE = 1 << 20
+# tomllib's time grows with the square of a dotted key's length, so such a key is found first.
+_DEEP_KEY = re.compile(rf"^[^=#\n.]*+(?:\.[^=#\n.,]++){{{DEEPEST_NESTING}}}", re.MULTILINE)
 
 
 class _Size(float): ...
@@ -79,7 +85,9 @@ def find_settings(start: Path) -> Settings:
     file = _nearest_file(start)
     if file is None:
         return Settings()
-    values = _checked(_memwatch_table(file, _read(file)), _MAIN, file, "tool.memwatch")
+    values = _checked(
+        _memwatch_table(file, read_whole(file, _LARGEST_FILE)), _MAIN, file, "tool.memwatch"
+    )
     overrides = {
         pattern: _checked(override, _SCENARIO, file, f'tool.memwatch.overrides."{pattern}"')
         for pattern, override in values.get("overrides", {}).items()
@@ -100,13 +108,16 @@ def command_settings(start: Path, command: Literal["watch", "soak"]) -> dict[str
     """The table of one command. A file that does not mention memwatch cannot stop a job."""
     file = _nearest_file(start)
     try:
-        text = _read(file) if file else ""
+        content = read_whole(file, _LARGEST_FILE) if file else b""
     except MemwatchError:
         return {}
-    if file is None or "tool.memwatch" not in text:
+    # Looked for in the bytes, so that a job without settings does not wait for the decoder.
+    if file is None or b"tool.memwatch" not in content.replace(b"\0", b""):
         return {}
     place = f"tool.memwatch.{command}"
-    values = _checked(_memwatch_table(file, text).get(command, {}), _COMMANDS[command], file, place)
+    values = _checked(
+        _memwatch_table(file, content).get(command, {}), _COMMANDS[command], file, place
+    )
     check_options(values, file, place)
     return values
 
@@ -124,24 +135,18 @@ def _nearest_file(start: Path) -> Path | None:
     return next((file for file in files if file.is_file()), None)
 
 
-def _read(file: Path) -> str:
+def _memwatch_table(file: Path, content: bytes) -> Any:
+    text = decode(content, str(file))
+    if _DEEP_KEY.search(text):
+        raise too_deep(file)
     try:
-        content = file.read_bytes()
-        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except OSError as error:
-        raise MemwatchError(
-            f"cannot read {file}: {error.strerror}; check its permissions"
-        ) from None
-    except UnicodeError:
-        raise MemwatchError(f"{file} is not UTF-8; save it in that encoding") from None
-
-
-def _memwatch_table(file: Path, text: str) -> Any:
-    try:
-        tools = tomllib.loads(text).get("tool")
+        document = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep(file) from None
     except tomllib.TOMLDecodeError as error:
         raise MemwatchError(f"{file} is not TOML: {error}; sizes and times go in quotes") from None
+    check_nesting(document, file)
+    tools = document.get("tool")
     table = tools.get("memwatch", {}) if isinstance(tools, dict) else {}
     return _as_table(table, file, "tool.memwatch")
 

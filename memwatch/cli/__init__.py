@@ -1,9 +1,12 @@
 """The command line: parse, call the library, print. Heavy imports wait until a command runs."""
 
 import contextlib
+import errno
 import io
+import os
 import signal
 import sys
+import traceback
 from typing import NoReturn
 
 import click
@@ -19,7 +22,7 @@ from memwatch.errors import MemwatchError
 from memwatch.reports.text import one_line
 from memwatch.version import __version__
 
-_EXIT_USAGE = 2
+_EXIT_USAGE, _EXIT_FAILED = 2, 3
 _EXITS_WITHOUT_AN_ANSWER = (2, 3, 4)
 _EXIT_GIT_SKIP = 125
 
@@ -43,7 +46,7 @@ def memwatch() -> None:
     """Does this TensorFlow or Keras code leak, how fast, where, and what stops it?
 
     Exit codes: 0 passed, 1 a leak or a regression, 2 bad usage or an unreadable input,
-    3 a scenario failed, 4 inconclusive.
+    3 a scenario or memwatch itself failed, 4 inconclusive.
     """
 
 
@@ -59,8 +62,12 @@ def main() -> NoReturn:
 
 
 def _run_command() -> int:
+    flags: dict[str, bool] = {}
     try:
-        return int(memwatch.main(prog_name="memwatch", standalone_mode=False) or 0)
+        code = memwatch.main(prog_name="memwatch", standalone_mode=False, obj=flags)
+        if sys.stdout:
+            sys.stdout.flush()  # so that a full disk is met here, and not as Python exits
+        return int(code or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message(), err=True)
     except click.UsageError as error:
@@ -70,8 +77,46 @@ def _run_command() -> int:
         _complain(str(error))
     except click.Abort:
         return 128 + signal.SIGINT
+    except SystemExit as error:
+        # click and rich both exit with 1 when a pipe is closed, which here would mean a leak.
+        if not isinstance(error.__context__, BrokenPipeError):
+            raise
+    except Exception as error:
+        return _fail(error, verbose=flags.get("verbose", False))
     return _EXIT_USAGE
 
 
+def _fail(error: Exception, *, verbose: bool) -> int:
+    """For an error that memwatch did not raise on purpose. Python would exit with 1."""
+    if verbose:
+        with contextlib.suppress(OSError, MemoryError):
+            traceback.print_exception(error)
+    cause = str(error).strip().rpartition("\n")[2][:300]
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EPIPE):
+        message = f"cannot write the output: {error.strerror}; free some space or send it elsewhere"
+    elif isinstance(error, MemoryError):
+        message = "memwatch ran out of memory; raise its limit, or give it a smaller file"
+    elif isinstance(error, ImportError):
+        message = f"cannot load a library: {cause}; check the installation and any `ulimit -v`"
+    else:
+        hint = "please report it" if verbose else "--verbose shows where"
+        message = f"failed with {type(error).__name__}: {cause}; {hint}"
+    _complain(message)
+    _discard_unwritable_output()
+    return _EXIT_USAGE if isinstance(error, OSError) else _EXIT_FAILED
+
+
+def _discard_unwritable_output() -> None:
+    """Python flushes both streams as it exits, and changes the exit code to 120 if that fails."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _complain(message: str) -> None:
-    click.echo(f"memwatch: {one_line(message)}", err=True)
+    try:
+        click.echo(f"memwatch: {one_line(message)}", err=True)
+    except OSError:
+        _discard_unwritable_output()

@@ -19,10 +19,17 @@ from memwatch.version import __version__
 @click.argument("log", type=PATH)
 @outputs.limit_option
 @click.option(
-    "--tolerance", type=SIZE, default=0, help="Accept this much per sample or allocation."
+    "--tolerance", type=SIZE, default=0, help="Accept this much per sample, epoch or allocation."
 )
-@click.option("--column", metavar="NAME", help="The CSV column that holds the memory.")
+@click.option("--column", metavar="NAME", help="The column or metric that holds the memory.")
 @click.option("--unit", type=UNIT, help="That column's unit, such as MiB, where it states none.")
+@click.option("--time-column", metavar="NAME", help="The column that holds the time or the step.")
+@click.option(
+    "--by",
+    metavar="NAME",
+    multiple=True,
+    help="The column that tells series apart, such as a pod or a rank, or `none`. Repeatable.",
+)
 @outputs.json_option
 @outputs.report_option
 @outputs.verbose_option
@@ -32,20 +39,24 @@ def diagnose_command(
     tolerance: float,
     column: str | None,
     unit: float | None,
+    time_column: str | None,
+    by: tuple[str, ...],
     json_file: Path | None,
     report: Path | None,
     verbose: bool,
 ) -> int:
     """Judge an allocation log or a memory curve that you already have.
 
-    LOG is a TensorFlow or TensorFlow.NET memory log, an mprof file, or CSV of time and memory.
+    LOG is a TensorFlow or TensorFlow.NET memory log, an mprof file, CSV of time and memory,
+    the JSON of a Prometheus range query, or a training log with memory figures.
     It may be gzipped, and - reads standard input.
     """
-    from memwatch.judge.conclusion import conclude
     from memwatch.model import Environment, Run
     from memwatch.model.events import Limit, Started
     from memwatch.model.options import Options
     from memwatch.probes.limits import memory_limit
+    from memwatch.session.log_diagnosis import diagnose_log
+    from memwatch.sources.logs.curves import Choices
     from memwatch.sources.logs.reader import LogReader
 
     delivery = outputs.Outputs(json_file, report, verbose=verbose, inputs=(log,))
@@ -54,8 +65,8 @@ def diagnose_command(
     environment = Environment(python=platform.python_version(), memwatch=__version__)
     with _opened(log) as (stream, name), _progress(log) as on_read:
         started = Started.of("log", name, options, environment, Limit(*ceiling))
-        journals = LogReader(stream, started, column=column, unit=unit, on_read=on_read).journals()
-    results = [conclude(journal, options) for journal in journals]
+        choices = Choices(column, unit, time_column, by, limit)
+        results = diagnose_log(LogReader(stream, started, choices, on_read), options)
     return delivery.deliver(Run(environment=environment, results=results))
 
 

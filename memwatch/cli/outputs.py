@@ -51,8 +51,20 @@ allow_known_option = click.option(
 timeout_option = click.option(
     "--timeout", type=SECONDS, help="End a scenario that takes longer than this."
 )
+
+
+def _remember_verbose(context: click.Context, _: click.Parameter, verbose: bool) -> bool:
+    """For `main`, which prints the traceback of a failure only under this flag."""
+    context.ensure_object(dict)["verbose"] = verbose
+    return verbose
+
+
 verbose_option = click.option(
-    "-v", "--verbose", is_flag=True, help="Show every sample, and what scenarios print."
+    "-v",
+    "--verbose",
+    is_flag=True,
+    callback=_remember_verbose,
+    help="Show every sample, what scenarios print, and the traceback of a failure.",
 )
 
 

@@ -19,7 +19,7 @@ _HOW_LONG = "a verdict needs about five epochs, thirty batches or calls, or ten 
 def conclude(journal: Journal, options: Options) -> Result:
     """The result for everything in the journal. It changes neither of its arguments."""
     if journal.log:
-        return judge_log(journal, journal.log.findings, options.tolerance)
+        return judge_log(journal, journal.log, options.tolerance)
     phases = judge_phases(journal, options.tolerance)
     result = _worst(phases) if phases else _too_short(journal, options)
     result = with_unjudged_growth(journal, phases, result)

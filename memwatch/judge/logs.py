@@ -1,6 +1,5 @@
 """What is particular to the verdict on an allocation log or a memory curve."""
 
-import itertools
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -9,20 +8,22 @@ from memwatch.judge import thresholds
 from memwatch.judge.forecast import with_forecast
 from memwatch.judge.loops import judge_loop
 from memwatch.judge.partial import judge_with_late_growth
+from memwatch.judge.restarts import Between, with_falls
 from memwatch.judge.verdict import judge
 from memwatch.model import LogFindings, Result, Sample
+from memwatch.model.events import LogRead
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
 from memwatch.units import counted
 
 
-def judge_log(journal: Journal, findings: LogFindings, tolerance: Tolerance) -> Result:
-    """The journal of a log has one loop."""
-    (loop,) = journal.loops.values()
+def judge_log(journal: Journal, log: LogRead, tolerance: Tolerance) -> Result:
+    loop, *parts = journal.loops.values()
+    findings = log.findings
     if not loop.latest:
         result = judge(journal.started.name, [], loop.started.instrument, unit=loop.unit)
     elif findings.allocations is None:
-        result = _judge_curve(journal, loop, tolerance.bytes_per_iteration)
+        return _judge_curve(journal, log, loop, parts, tolerance.bytes_per_iteration)
     else:
         result = judge_loop(journal, loop, tolerance)
     if findings.allocations is not None:
@@ -48,25 +49,20 @@ def _with_pairing(result: Result, findings: LogFindings, allocations: int) -> Re
     return result
 
 
-def _judge_curve(journal: Journal, loop: LoopRecord, tolerance: float) -> Result:
+def _judge_curve(
+    journal: Journal, log: LogRead, whole: LoopRecord, parts: list[LoopRecord], tolerance: float
+) -> Result:
     def judge_from(part: Sequence[Sample], before: int) -> Result:
-        name, instrument = journal.started.name, loop.started.instrument
-        return judge(name, part, instrument, tolerance=tolerance, unit=loop.unit)
+        name, instrument = journal.started.name, whole.started.instrument
+        return judge(name, part, instrument, tolerance=tolerance, unit=whole.unit)
 
-    def judged(part: Sequence[Sample]) -> Result:
-        first = part[0]
-        moved = [
-            replace(s, iteration=s.iteration - first.iteration, seconds=s.seconds - first.seconds)
-            for s in part
-        ]
-        return judge_with_late_growth(moved, judge_from)
+    def judged(loop: LoopRecord) -> Result:
+        return judge_with_late_growth(_before_exit(loop.series.samples()), judge_from)
 
-    samples = _before_exit(loop.series.samples())
-    result, lives = judged(samples), _split_at_restarts(samples)
-    if result.verdict != "leak" and 1 < len(lives) <= thresholds.MOST_RESTARTS:
-        longest = max(lives, key=len)
-        if (between := judged(longest)).verdict == "leak":
-            result = _between_falls(between, len(lives) - 1, len(longest) / len(samples))
+    result = replace(judged(whole), log=log.findings)
+    if parts:
+        between = [Between(part.started.first, judged(part)) for part in parts]
+        result = with_falls(result, between, log, whole.started.instrument.resolution)
     note = "a curve cannot tell live memory from fragmentation, or name a line; `memwatch run` can"
     result = replace(result, notes=[*result.notes, note] if result.exit_code else result.notes)
     return with_forecast(result, journal.started.limit)
@@ -78,19 +74,3 @@ def _before_exit(samples: list[Sample]) -> list[Sample]:
     peak = max(closing, key=lambda index: samples[index].rss)
     has_fallen = samples[-1].rss <= (1 - thresholds.EXIT_FALL) * samples[peak].rss
     return samples[: peak + 1] if has_fallen else samples
-
-
-def _split_at_restarts(samples: list[Sample]) -> list[list[Sample]]:
-    kept = 1 - thresholds.RESTART_FALL
-    falls = [i for i in range(1, len(samples)) if samples[i].rss < kept * samples[i - 1].rss]
-    return [samples[a:b] for a, b in itertools.pairwise([0, *falls, len(samples)])]
-
-
-def _between_falls(leak: Result, falls: int, share: float) -> Result:
-    fell = f"memory fell by over half {counted(falls, 'time')}"
-    if falls == 1 and share > 0.5:
-        note = f"{fell}, as at a restart; the longer part was judged"
-        return replace(leak, notes=[*leak.notes, note])
-    summary = f"{fell}, and grew steadily in between: {leak.summary}"
-    note = "if those were restarts, this is a leak; diagnose the part between two of them"
-    return replace(leak, verdict="inconclusive", summary=summary, notes=[note])

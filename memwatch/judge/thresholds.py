@@ -280,5 +280,35 @@ CURVE_RESOLUTION, CURVE_RESOLUTION_SHARE = 4 * MIB, 0.01
 EXIT_SHARE, EXIT_FALL = 1 / 20, 0.1
 """A fall by a tenth within this last part of a curve is the process freeing memory as it exits."""
 
-RESTART_FALL, MOST_RESTARTS = 1 / 2, 12
-"""A fall by this share may be a restart. More of them are read as a buffer that is flushed."""
+LEAST_FALL_RESOLUTIONS, LEAST_FALL_NOISE = 4, 6
+"""A fall is this many times the resolution, and this many times the usual move between rows."""
+
+FALL_SHARE_OF_LARGEST = 1 / 2
+"""Restarts give back similar amounts. Smaller falls are phases of the work, such as validation."""
+
+LARGE_FALL_SHARE, LARGE_FALL = 0.2, 512 * MIB
+"""A fall that passes neither is the usual work of a collector or a buffer."""
+
+GAP_FACTOR, GAP_QUANTILE = 1.9, 0.75
+"""One missing row doubles the interval. The upper quartile allows for uneven sampling."""
+
+KILLED_LIMIT_SHARE = 0.9
+"""The last sample before an out-of-memory kill is a little below the limit."""
+
+SHORTEST_RUN_SECONDS, MOST_QUICK_RESTARTS = 120.0, 12
+"""A process is not restarted so quickly and so often without a gap, so that is a buffer."""
+
+LONE_RESTART_FALL = 1 / 2
+"""A single fall by this share, after growth for most of the curve, is taken for a restart."""
+
+LONGEST_RUNS_JUDGED = 5
+"""Of the runs between falls, these are enough for a majority. Each costs a fit."""
+
+SUCCESSOR_OVERLAP = 0.1
+"""Monitoring reports a dead pod for some minutes, so its successor may overlap it by this share."""
+
+MOST_INTERLEAVED, INTERLEAVED_FACTOR = 16, 4
+"""Rows are several series if each is this much closer to the one a few rows back than to the last.
+
+A machine seldom has more cards or ranks than that.
+"""

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from memwatch.model.diagnosis import Diagnosis
 from memwatch.model.job import Performance, Plan
-from memwatch.model.log_findings import GIVEN, LogFindings
+from memwatch.model.log_findings import GIVEN, Fall, LogFindings
 from memwatch.model.measurement import Cap, Instrument, Sample
 from memwatch.model.options import Options, Tolerance
 from memwatch.model.run import Environment, Expected, Failure, Result
@@ -140,7 +140,12 @@ class Soaked(_Event, frozen=True, tag="soaked"):
 
 
 class LogRead(_Event, frozen=True, tag="read"):
+    """The first loop is the whole log. Any others are parts of a curve between its falls."""
+
     findings: LogFindings
+    falls: list[Fall] = []
+    limit: float | None = None
+    """The limit that the curve's process had, if the file or the user states it."""
 
 
 class Ended(_Event, frozen=True, tag="ended"):

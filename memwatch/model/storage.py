@@ -11,6 +11,7 @@ from memwatch.errors import MemwatchError
 from memwatch.files import write_atomically
 from memwatch.model.measurement import SIGNALS
 from memwatch.model.run import FORMAT, Run
+from memwatch.whole_files import check_nesting, read_whole, too_deep
 
 Saved = TypeVar("Saved")
 
@@ -63,20 +64,20 @@ def write_json(saved: object, path: Path) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     """Reads one of our files as plain data, and checks that its format is supported."""
     again = "restore it, or write it again with `memwatch run`"
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise MemwatchError(f"cannot read {path}: {error.strerror}; check the path") from None
+    content = read_whole(path)
     if not content.strip():
         raise MemwatchError(f"{path} is empty; {again}")
     try:
         data = parse_json(content)
-    except (ValueError, RecursionError) as error:
-        if content.startswith(b'{"event"'):
+    except RecursionError:
+        raise too_deep(path) from None
+    except ValueError as error:
+        if starts_a_recording(content):
             raise MemwatchError(
                 f"{path} is a recording; turn it into a run with `memwatch report --json`"
             ) from None
         raise MemwatchError(f"{path} is cut short or not JSON ({error}); {again}") from None
+    check_nesting(data, path)
     version = data.get("format") if isinstance(data, dict) else None
     if version is not None and (type(version) is not int or version < 1):
         raise MemwatchError(f"{path} has `format` {version!r:.20}; write a whole number, such as 1")
@@ -87,6 +88,11 @@ def read_json(path: Path) -> dict[str, Any]:
             f"{path} has `format` {version}, but this memwatch reads up to {FORMAT}; upgrade it"
         )
     return dict(data)
+
+
+def starts_a_recording(start: bytes) -> bool:
+    """Whether the first line is an event. Without its zero bytes, UTF-16 reads as ASCII."""
+    return b'"event"' in start[:400].replace(b"\0", b"").lstrip().partition(b"\n")[0]
 
 
 def parse_json(content: bytes | str) -> Any:

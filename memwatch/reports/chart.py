@@ -82,13 +82,17 @@ def _draw(result: Result, panels: list[Axes]) -> None:
         unit, scale = _unit(rss_gained)
         bottom.plot(x, [value / scale for value in rss_gained], color=_RSS)
         bottom.set_ylabel(f"RSS, {unit}")
-    span = f", over {format_duration(samples[-1].seconds)}" if result.signal == "rss" else ""
+    span = (
+        f", over {format_duration(samples[-1].seconds)}"
+        if result.signal == "rss" and samples[-1].seconds
+        else ""
+    )
     bottom.set_xlabel(f"{plural(result.unit)}{span}")
     bottom.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     bottom.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
     for axes in panels:
         axes.yaxis.set_major_locator(MaxNLocator(4 if axes is live else 2))
-        if result.judged_from:
+        if result.judged_from and not _has_falls(result):
             label = "warm-up" if axes is live else None
             axes.axvspan(0, result.judged_from, color=_INK, alpha=0.15, linewidth=0, label=label)
     live.legend(
@@ -104,6 +108,8 @@ def _draw(result: Result, panels: list[Axes]) -> None:
 
 def _draw_fit(result: Result, axes: Axes, x: list[int], y: list[int], scale: int) -> None:
     judged = [point for point in zip(x, y, strict=True) if point[0] >= result.judged_from]
+    if _has_falls(result):  # the rate is that of one run between two falls
+        judged = [p for p in judged if p[0] <= result.judged_from + (result.linear_over or -1)]
     if result.verdict == "error" or not judged:
         return
     rate, (low, high) = result.bytes_per_iteration, result.interval
@@ -133,6 +139,10 @@ def _draw_fit(result: Result, axes: Axes, x: list[int], y: list[int], scale: int
         # The axis includes the detection limit, so that noise does not look like growth.
         bottom, top = axes.get_ylim()
         axes.set_ylim(bottom, max(top, line(result.detection_limit)[1]))
+
+
+def _has_falls(result: Result) -> bool:
+    return bool(result.log and result.log.falls)
 
 
 def _unit(values: list[int]) -> tuple[str, int]:

@@ -13,6 +13,7 @@ from memwatch.model import SIGNALS, Plan, Result, Run
 from memwatch.model.bisect import Bisect
 from memwatch.reports import bisect_wording, wording
 from memwatch.reports.job_wording import plan_rows
+from memwatch.reports.log_wording import reading_rows
 from memwatch.reports.text import BARS, Row, one_line, printable, sparkline
 from memwatch.units import format_size, plural
 
@@ -21,6 +22,7 @@ _FIGURES_WIDTH = 38
 _SPARK_LENGTH = 12
 _PIPE_WIDTH = 1000  # a log viewer wraps by itself, and grep needs whole lines
 _MOST_EPOCH_ROWS = 12
+_MOST_FIXED_EPOCH_ROWS = 30
 STYLES = {"bad": "bold red", "wary": "yellow", "good": "green"}
 
 
@@ -45,6 +47,7 @@ def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
         _print_bisect(run, run.bisect, console)
         return
     alone = len(run.results) == 1
+    _print_what_was_read(run.results, console)
     for result in run.results:
         # With a baseline, only the results that fail need their details.
         news = not run.comparison and (result.diagnosis or result.notes or result.job)
@@ -83,6 +86,14 @@ def _print_bisect(run: Run, search: Bisect, console: Console) -> None:
     _print_rows(bisect_wording.answer_rows(search), console)
 
 
+def _print_what_was_read(results: Sequence[Result], console: Console) -> None:
+    """Before any verdict on a curve, because a verdict on the wrong column is worth nothing."""
+    logs = (result.log for result in results if result.log and result.log.curve)
+    for _, of_one_file in itertools.groupby(logs, key=lambda log: (log.format, log.lines)):
+        _print_rows(list(reading_rows(list(of_one_file))), console, indent=0)
+        console.print()
+
+
 def print_plan(name: str, plan: Plan, console: Console) -> None:
     console.print(Text("plan  ") + Text(one_line(name), "bold"))
     _print_rows(list(plan_rows(plan)), console)
@@ -114,18 +125,19 @@ def _plain_table(*headers: str, right: Sequence[int] = ()) -> Table:
     return table
 
 
-def _print_rows(rows: Sequence[Row], console: Console) -> None:
+def _print_rows(rows: Sequence[Row], console: Console, indent: int = 2) -> None:
     table = _plain_table("", "")
     table.columns[0].no_wrap = True
     for row in rows:
         table.add_row(Text(row.label, "dim"), Text(one_line(row.text)))
     if rows:
-        _print_table(console, table, indent=2)
+        _print_table(console, table, indent)
 
 
 def _print_details(result: Result, console: Console, *, epochs: bool, verbose: bool) -> None:
     console.print(_headline(result))
-    _print_rows(wording.detail_rows(result), console)
+    printed = list(reading_rows([result.log])) if result.log and result.log.curve else []
+    _print_rows([row for row in wording.detail_rows(result) if row not in printed], console)
     for line in printable(wording.failure_text(result)).splitlines():
         console.print(Text(f"  | {line}".rstrip()), soft_wrap=True)
     if epochs and result.is_measured and len(result.samples) > 1:
@@ -135,13 +147,14 @@ def _print_details(result: Result, console: Console, *, epochs: bool, verbose: b
 
 
 def _epoch_table(result: Result, *, every: bool) -> Table:
-    """Prints each epoch. If the counts were not fixed, there are many, and they are grouped."""
+    """A row for each epoch. If there are many, they are grouped."""
     counts = ("sample" if result.job else "epoch", plural(result.unit))
     table = _plain_table(*counts, "RSS", "RSS delta", "live delta", right=range(5))
     samples = result.samples
     lengths = {after.iteration - before.iteration for before, after in itertools.pairwise(samples)}
     shown = list(range(len(samples)))
-    if not every and len(lengths) > 1 and len(samples) > _MOST_EPOCH_ROWS:
+    most = _MOST_EPOCH_ROWS if len(lengths) > 1 else _MOST_FIXED_EPOCH_ROWS + 1
+    if not every and len(samples) > most:
         shown = sorted({0, 1, *_evenly_spaced(result, _MOST_EPOCH_ROWS // 2)})
     for start, end in itertools.pairwise(shown):
         before, after = samples[start], samples[end]

@@ -162,7 +162,8 @@ def plain_text(result: Result, *, brief: bool = False) -> str:
 
 
 def _leak_rows(result: Result) -> Iterator[Row]:
-    signal = SIGNALS[result.signal].label
+    on_gpu = result.log and result.log.curve and result.log.curve.on_gpu
+    signal = "GPU memory" if on_gpu else SIGNALS[result.signal].label
     if result.bytes_per_hour and SIGNALS[result.signal].is_memory and not result.job:
         hour = "per hour of this loop" if result.is_measured else "per hour"
         signal += f", {format_size(result.bytes_per_hour)} {hour}"

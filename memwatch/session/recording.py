@@ -1,6 +1,5 @@
 """A recording on disk: one JSON event per line. It stays readable wherever it is cut off."""
 
-import codecs
 import contextlib
 import json
 import os
@@ -9,16 +8,17 @@ from pathlib import Path
 import msgspec
 
 from memwatch.channel import encode_line
+from memwatch.decoding import decode
 from memwatch.errors import MemwatchError
 from memwatch.files import write_atomically
 from memwatch.model.events import RECORDING_FORMAT, Announced, Event, Noted, Started
 from memwatch.model.journal import Journal
-from memwatch.model.storage import parse_json
+from memwatch.model.storage import parse_json, starts_a_recording
 from memwatch.session.recording_lock import RecordingLock
+from memwatch.whole_files import read_whole, too_deep
 
 _LINES_BETWEEN_REWRITES = 1_000
 _LINES_BETWEEN_RETRIES = 20
-_LARGEST_FILE = 256 << 20
 
 
 class Recording:
@@ -83,7 +83,7 @@ def is_recording(path: Path) -> bool:
         if not path.is_file():  # a pipe can be read only once
             return False
         with path.open("rb") as file:
-            return b'"event"' in file.read(400).replace(b"\0", b"").lstrip().partition(b"\n")[0]
+            return starts_a_recording(file.read(400))
     except OSError:
         return False
 
@@ -95,7 +95,9 @@ def read_recording(path: Path) -> list[Journal]:
     for number, line in lines:
         try:
             event = _event(parse_json(line), path)
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise too_deep(f"{path}, line {number}") from None
+        except ValueError as error:
             # A kill can cut the last line short. Any other damaged line could change the verdict.
             if journals and number == lines[-1][0] and not line.endswith("\n"):
                 break
@@ -112,15 +114,7 @@ def read_recording(path: Path) -> list[Journal]:
 
 
 def _lines(path: Path) -> list[str]:
-    try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise MemwatchError(f"{path} is far too large for a recording; check the path")
-        content = path.read_bytes()
-    except OSError as error:
-        raise MemwatchError(f"cannot read {path}: {error.strerror}; check the path") from None
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    *whole, rest = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    *whole, rest = decode(read_whole(path), str(path)).split("\n")
     return [*(f"{line}\n" for line in whole), rest]
 
 

@@ -1,118 +1,217 @@
-"""CSV of time and memory, as a monitoring system exports it."""
+"""CSV of time and memory, as a monitoring system or a training loop exports it."""
 
 import contextlib
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
 
-from memwatch.errors import MemwatchError, nearest
-from memwatch.sources.logs.cells import Clock, bytes_in, is_gap, number_and_unit
-from memwatch.sources.logs.envelope import Envelope
+from memwatch.errors import MemwatchError
+from memwatch.sources.logs import columns, names
+from memwatch.sources.logs.cells import is_gap, number_and_unit, size_in_bytes, unit_name
+from memwatch.sources.logs.clocks import Kind, Row, choose_clock
+from memwatch.sources.logs.columns import Column
+from memwatch.sources.logs.curves import Choices, Curve, CurveFile, Unit, check_series_count
 from memwatch.sources.logs.ledger import Oddities
-from memwatch.sources.logs.table import TIME_NAME, Table
+from memwatch.sources.logs.progress import Progress
+from memwatch.sources.logs.table import Table
 from memwatch.sources.logs.text_blocks import Block
 
-_MEMORY_NAME = re.compile(
-    r"mem|rss|pss|uss|heap|resident|working.?set|bytes|speicher|\b[kmgt]i?b\b"
-)
-_NOT_USE = re.compile(r"limit|request|total|free|avail|percent|%|delta|virt|vms|vsz|cpu")
-_LABEL_NAME = re.compile(r"(pod|container|instance|host|series|process|name|pid)( ?name)?")
-_SIZE_UNIT = re.compile(r"\b([kmgt]i?b|bytes)\b")
-_TIME_UNITS = {r"ms|millis\w*": 1e-3, r"min\w*": 60.0, r"h|hours?": 3600.0}
-_SURELY_BYTES = 10_000_000  # no process has that many MiB, and few that many KiB
-_MOST_SERIES = 500
+_USED_AND_LIMIT = re.compile(r"([^/]*[a-zA-Z]) ?/ ?(\d[^/]*)")
+_UNREADABLE_SHARE = 1 / 20
+_MOST_SPELLINGS = 10_000
+_LEAST_PROCESS = 1 << 20
 
 
-def read_curves(
-    table: Table, blocks: Iterable[Block], name: str, column: str | None, unit: float | None
-) -> tuple[dict[str, Envelope], Oddities]:
-    """Bytes against seconds: a curve for each memory column, and each pod or host in the file."""
-    words = [
-        re.sub(r"[_\W]+", " ", title.lower().replace("%", " percent ")).strip()
-        for title in table.header
-    ]
-    time = next(
-        index for index, title in enumerate(table.header) if TIME_NAME.search(title.lower())
-    )
-    labels = [index for index, title in enumerate(words) if _LABEL_NAME.fullmatch(title)]
-    columns = _memory_columns(table, words, {time, *labels}, column, name)
-    scales = {index: unit or _scale(table, index, words[index], name) for index in columns}
-    time_unit = (s for names, s in _TIME_UNITS.items() if re.search(rf"\b({names})\b", words[time]))
-    clock, mark = Clock(table.decimal_mark, next(time_unit, None)), table.decimal_mark
+class _Series:
+    """The rows that have the same labels."""
 
-    curves: dict[tuple[str, int], Envelope] = defaultdict(Envelope)
-    oddities, rows = Oddities(), 0
-    for line, row in table.rows(blocks, name):
-        rows += 1
-        try:
-            seconds = clock.seconds(row[time])
-            label = " ".join(row[index].strip() for index in labels) if labels else ""
-            for index, scale in scales.items():
+    def __init__(self, labels: dict[str, str], chosen: list[Column]) -> None:
+        self.labels = labels
+        self.curves = [(column, Curve(column.title, labels)) for column in chosen]
+        self.progress: Progress | None = None
+        self.restarts: list[float] = []
+        self.last_row: Row = ()
+
+
+class CsvReader:
+    """Reads a curve for each memory column, and for each pod, card or rank in the file."""
+
+    def __init__(self, table: Table, choices: Choices, name: str) -> None:
+        self._table, self._choices, self._name = table, choices, name
+        self._labels = columns.named_labels(table, choices, name)
+        self._clock = choose_clock(table, self._labels, choices.time_column, name)
+        self._labels = [index for index in self._labels if index not in self._clock.columns]
+        self._columns = columns.memory_columns(table, self._used(), choices, name)
+        self._cards = 1
+        if not choices.by:
+            self._find_unnamed_series()
+        self._by_spelling: dict[Row, _Series] = {}
+        self._series: dict[Row, _Series] = {}
+
+    def read(self, blocks: Iterable[Block]) -> CurveFile:
+        table, labels, cards = self._table, self._labels, self._cards
+        read_time, mark, known = self._clock.reader(), table.decimal_mark, self._by_spelling
+        oddities, rows = Oddities(), 0
+        series = None if labels or cards > 1 else self._series_of(())
+        is_single = series is not None
+        for line, row in table.rows(blocks, self._name):
+            try:
+                at = read_time(row)
+            except (ValueError, OverflowError):
+                if not self._is_header_or_blank(row):
+                    oddities.add("unreadable", line)
+                continue
+            if series is None or not is_single:
+                key = (str(rows % cards),) if cards > 1 else tuple([row[i] for i in labels])
+                series = known.get(key) or self._series_of(key)
+            rows += 1
+            series.last_row = row
+            if series.progress:
+                at = series.progress.position(at)
+            is_readable = True
+            for column, curve in series.curves:
+                cell = row[column.index]
                 try:
-                    number, suffix = number_and_unit(row[index], mark)
+                    if cell:
+                        number, suffix = number_and_unit(cell, mark)
+                        if suffix or column.cell_units:
+                            number = _in_title_unit(column, number, suffix, self._choices.unit)
+                        curve.envelope.add(at, number)
                 except ValueError:
-                    if is_gap(row[index]):
-                        continue
-                    raise
-                curves[label, index].add(seconds, number * (bytes_in(suffix) if suffix else scale))
-        except (ValueError, OverflowError):
-            oddities.add("unreadable", line)
-        if len(curves) > _MOST_SERIES:
-            raise MemwatchError(f"{name} has over {_MOST_SERIES} series; export fewer")
-    for oddity in oddities.summary():
-        if oddity.count > max(2, rows / 20) or not curves:
-            raise MemwatchError(
-                f"{name}, line {oddity.first_line:,}: this and {oddity.count - 1:,} more rows have "
-                "no readable time or size; write times as seconds or ISO 8601"
+                    is_readable &= self._add_unusual(column, curve, at, cell)
+            if not is_readable:
+                oddities.add("unreadable", line)
+        return self._result(oddities, rows)
+
+    def _used(self) -> set[int]:
+        return {*self._clock.columns, *self._labels}
+
+    def _find_unnamed_series(self) -> None:
+        """Several rows at each time may be series that no usual title names."""
+        groups = columns.rows_at_each_time(self._table, self._clock, self._labels)
+        taken = self._used() | {column.index for column in self._columns}
+        others = [
+            index
+            for index, title in enumerate(self._table.header)
+            if index not in taken
+            and names.meaning(title) == "unknown"
+            and not names.COUNTER.fullmatch(names.words(title))
+        ]
+        if (label := columns.repeating_label(groups, others)) is not None:
+            self._labels.append(label)
+            self._clock = choose_clock(
+                self._table, self._labels, self._choices.time_column, self._name
             )
-    named = {
-        f"{label} {table.header[index]}".strip(): curve for (label, index), curve in curves.items()
-    }
-    return named, oddities
+        elif len(groups) > 2 and any(".used" in c.title.lower() for c in self._columns):
+            # nvidia-smi writes its cards in the same order each time, with or without their index.
+            ((size, count),) = Counter(map(len, groups)).most_common(1)
+            spellings = {tuple(row[i] for i in self._labels) for row in self._table.sample}
+            has_fractions = "." in self._table.sample[0][self._clock.columns[0]]
+            if count >= len(groups) - 1 and len(spellings) == 1 and has_fractions:
+                self._cards = size
 
+    def _series_of(self, spelling: Row) -> _Series:
+        key = tuple(" ".join(value.split()) for value in spelling)
+        if key not in self._series:
+            titles = ["card"] if self._cards > 1 else [self._table.header[i] for i in self._labels]
+            series = _Series(dict(zip(titles, key, strict=True)), self._columns)
+            if self._clock.may_restart:
+                series.progress = Progress(
+                    series.restarts,
+                    is_count=self._clock.kind == Kind.COUNT,
+                    numbers_rows=self._clock.numbers_rows,
+                )
+            self._series[key] = series
+            expected = [c for c in self._columns if c.is_named or names.is_pod(c.title)]
+            check_series_count(len(self._series) * max(1, len(expected)), self._name)
+        if len(self._by_spelling) < _MOST_SPELLINGS:
+            self._by_spelling[spelling] = self._series[key]
+        return self._series[key]
 
-def _memory_columns(
-    table: Table, words: list[str], others: set[int], wanted: str | None, name: str
-) -> list[int]:
-    candidates = [index for index in range(len(words)) if index not in others and words[index]]
-    titles = [table.header[index] for index in candidates]
-    if wanted is not None:
-        chosen = [index for index in candidates if table.header[index].lower() == wanted.lower()]
-        if not chosen:
-            hint = nearest(wanted, titles) or f"it has {', '.join(titles[:10])}"
-            raise MemwatchError(f"{name} has no column {wanted!r}; {hint}")
-        return chosen[:1]
-    usable = [index for index in candidates if not _NOT_USE.search(words[index])]
-    # A dashboard titles its columns by pod, and writes the unit in each cell.
-    chosen = [
-        index for index in usable if _MEMORY_NAME.search(words[index]) or _has_units(table, index)
-    ]
-    if not chosen and words[usable[0] if usable else 0] != "value":
-        raise MemwatchError(
-            f"{name}: no column is plainly memory in use; choose one of {', '.join(titles[:10])} "
-            "with --column"
+    def _is_header_or_blank(self, row: Row) -> bool:
+        """A file that was appended to has its header again."""
+        index = self._clock.columns[0]
+        return row[index].strip() == self._table.header[index] or all(map(is_gap, row))
+
+    def _add_unusual(self, column: Column, curve: Curve, at: float, cell: str) -> bool:
+        """Returns whether the cell is readable, or is a gap."""
+        with contextlib.suppress(ValueError):
+            if both := _USED_AND_LIMIT.fullmatch(cell):
+                used, limit = (number_and_unit(p, self._table.decimal_mark) for p in both.groups())
+                curve.limit = size_in_bytes(*limit)
+                curve.envelope.add(at, _in_title_unit(column, *used, None))
+                return True
+        return is_gap(cell) or not (column.is_named or columns.has_size_units(column.cell_units))
+
+    def _result(self, oddities: Oddities, rows: int) -> CurveFile:
+        table, clock = self._table, self._clock
+        found = [
+            (column, curve)
+            for series in self._series.values()
+            for column, curve in series.curves
+            if len(curve.envelope) and self._describe(column, curve, series)
+        ]
+        for oddity in oddities.summary():
+            if oddity.count > max(2, _UNREADABLE_SHARE * rows) or not found:
+                raise MemwatchError(
+                    f"{self._name}, line {oddity.first_line:,}: this and {oddity.count - 1:,} more "
+                    "rows have no readable time or size; write times as seconds or ISO 8601, "
+                    "or choose other columns with --time-column and --column"
+                )
+        if not found:
+            raise columns.no_memory_column(table, self._used(), self._name)
+        if any(column.is_named for column, _ in found):
+            for column, curve in found:
+                curve.may_be_other_bytes = not (column.is_named or names.suggests_use(column.title))
+        used = self._used() | {column.index for column, _ in found}
+        left_out = [
+            title
+            for index, title in enumerate(table.header)
+            if title and index not in used and columns.cell_units(table, index)
+        ]
+        file = CurveFile("CSV", [curve for _, curve in found], clock.description, clock.counts)
+        file.left_out, file.oddities, file.may_merge_series = left_out, oddities.summary(), True
+        if table.guessed_figure:
+            number, _ = number_and_unit(table.guessed_figure.split("/")[0], table.decimal_mark)
+            file.remarks.append(f"figures such as {table.guessed_figure} were read as {number:g}")
+        return file
+
+    def _describe(self, column: Column, curve: Curve, series: _Series) -> bool:
+        """Fills in what is known only after the last row. Returns whether it is memory."""
+        labels = {names.words(title): value for title, value in series.labels.items()}
+        metric = labels.get("metric") or labels.get("metric name")
+        if metric and self._choices.column is None and names.meaning(metric) != "memory":
+            return False
+        if not (column.is_named or column.unit or columns.has_size_units(column.cell_units)):
+            return False
+        curve.restarts = series.restarts
+        curve.on_gpu = (
+            names.is_on_gpu(metric or column.title)
+            or (any(re.match("gpu|card", title) for title in labels)
+            and not re.search(r"rss|host|cpu|\bram\b", names.words(column.title)))
         )
-    return chosen or usable[:1]
+        curve.unit = column.unit or (names.stated_unit(metric) if metric else None)
+        if column.cell_units:
+            spelled = " and ".join(sorted(map(unit_name, column.cell_units)))
+            curve.unit = Unit(spelled, column.unit.bytes if column.unit else 1, is_in_cells=True)
+        if column.limit:
+            with contextlib.suppress(ValueError):
+                cell = series.last_row[column.limit.index]
+                number, suffix = number_and_unit(cell, self._table.decimal_mark)
+                unit = column.limit.unit or curve.unit
+                scale = unit.bytes if unit else self._choices.unit or 1
+                curve.limit = size_in_bytes(number, suffix) if suffix else number * scale
+        return True
 
 
-def _figures(table: Table, index: int) -> list[tuple[float, str]]:
-    figures = []
-    for row in table.sample:
-        with contextlib.suppress(ValueError, IndexError):
-            figures.append(number_and_unit(row[index], table.decimal_mark))
-    return figures
-
-
-def _has_units(table: Table, index: int) -> bool:
-    return any(_SIZE_UNIT.fullmatch(suffix) for _, suffix in _figures(table, index))
-
-
-def _scale(table: Table, index: int, words: str, name: str) -> float:
-    if stated := _SIZE_UNIT.search(words):
-        return bytes_in(stated[1])
-    if _has_units(table, index) or any(n >= _SURELY_BYTES for n, _ in _figures(table, index)):
-        return 1.0
-    raise MemwatchError(
-        f"{name}: column {table.header[index]!r} does not say what unit it is in; "
-        "give one, such as --unit MiB"
-    )
+def _in_title_unit(column: Column, number: float, suffix: str, chosen: float | None) -> float:
+    """For a column whose cells have units. Where its title states none, the result is bytes."""
+    if suffix:
+        size = size_in_bytes(number, suffix)
+        column.cell_units.add(suffix)
+        return size / column.unit.bytes if column.unit else size
+    if column.unit:
+        return number
+    if not chosen and 0 < number < _LEAST_PROCESS:
+        raise ValueError(number)  # it has lost its unit
+    return number * (chosen or 1)

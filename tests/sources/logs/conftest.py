@@ -2,10 +2,11 @@ import io
 
 import pytest
 
-from memwatch.judge.conclusion import conclude
 from memwatch.model import Environment
-from memwatch.model.events import Started
+from memwatch.model.events import Limit, Started
 from memwatch.model.options import Options
+from memwatch.session.log_diagnosis import diagnose_log
+from memwatch.sources.logs.curves import Choices
 from memwatch.sources.logs.reader import LogReader
 
 
@@ -13,9 +14,10 @@ from memwatch.sources.logs.reader import LogReader
 def diagnose():
     def diagnose(content, **options):
         content = content if isinstance(content, bytes) else content.encode()
-        started = Started.of("log", "log", Options(), Environment(python="3.11"))
-        journals = LogReader(io.BytesIO(content), started, **options).journals()
-        results = [conclude(journal, Options()) for journal in journals]
+        limit = Limit(options.get("limit", 64 << 30), "this machine's memory")
+        started = Started.of("log", "log", Options(), Environment(python="3.11"), limit)
+        reader = LogReader(io.BytesIO(content), started, Choices(**options))
+        results = diagnose_log(reader, Options())
         return results[0] if len(results) == 1 else results
 
     return diagnose

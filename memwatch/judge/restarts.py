@@ -1,0 +1,123 @@
+"""The verdict on a curve that falls suddenly, as it does when its process is killed."""
+
+import statistics
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from memwatch.judge import thresholds
+from memwatch.model import Result, Verdict
+from memwatch.model.events import LogRead
+from memwatch.model.log_findings import Fall
+from memwatch.units import counted, format_size
+
+_HOW_TO_SETTLE = (
+    "restarts would make this a leak, but a buffer that is flushed looks the same; "
+    "give the job's memory limit with --limit, or export its pod or pid too"
+)
+
+
+class Between(NamedTuple):
+    """The run between two falls, and the iteration of the whole curve at which it starts."""
+
+    first: int
+    result: Result
+
+    @property
+    def peak(self) -> int:
+        return max(sample.rss for sample in self.result.samples)
+
+
+def with_falls(whole: Result, runs: list[Between], log: LogRead, resolution: float) -> Result:
+    """Falls level the floor of the whole curve, so the runs between them decide."""
+    signs = [sign for fall in log.falls if (sign := _sign_of_restart(fall, log.limit))]
+    findings = replace(log.findings, falls=len(log.falls), restarts=len(signs))
+    counted_whole = replace(whole, log=findings)
+    if 2 * len(signs) > len(log.falls):
+        restarts = f"{counted(len(log.falls), 'restart')} ({statistics.mode(signs)})"
+        findings = replace(findings, restarts=len(log.falls))
+        return _across_restarts(replace(whole, log=findings), runs, restarts, resolution)
+    leaking = [run for run in runs if run.result.verdict == "leak"]
+    if whole.verdict == "leak" or 2 * _length(leaking) <= _length(runs):
+        return whole
+    run, size = _typical(leaking), statistics.median(f.before - f.after for f in log.falls)
+    times = "once" if len(log.falls) == 1 else counted(len(log.falls), "time")
+    fell = f"memory fell {times} by about {format_size(size)}"
+    if not signs and _is_a_buffer(whole, log.falls):
+        note = f"{fell} and rose in between, as it does when a buffer is flushed"
+        return replace(counted_whole, notes=[*whole.notes, note])
+    leak = _in_whole(run, counted_whole)
+    if _is_lone_restart(whole, run, log.falls):
+        note = f"{fell}, as at a restart; the longer part was judged"
+        return replace(leak, notes=[*leak.notes, note])
+    hourly = f"{format_size(leak.bytes_per_hour)} per hour, " if leak.bytes_per_hour else ""
+    summary = f"{fell}, and grew steadily in between: {hourly}{leak.summary}"
+    return replace(leak, verdict="inconclusive", summary=summary, notes=[_HOW_TO_SETTLE])
+
+
+def _sign_of_restart(fall: Fall, limit: float | None) -> str:
+    if fall.is_new_process:
+        return "a new process"
+    if not _is_large(fall):
+        return ""  # a job also pauses when it flushes, and a page cache is trimmed at the limit
+    if limit and fall.before >= thresholds.KILLED_LIMIT_SHARE * limit:
+        return f"the limit of {format_size(limit)} was reached"
+    return "a fall after a gap in the samples" if fall.has_gap else ""
+
+
+def _across_restarts(whole: Result, runs: list[Between], restarts: str, least: float) -> Result:
+    level = [run for run in runs if not run.result.exit_code]
+    usual_peak = max((run.peak for run in level), default=0)
+    verdicts: tuple[Verdict, ...] = ("leak", "inconclusive")
+    for verdict in verdicts:
+        found = [run for run in runs if run.result.verdict == verdict]
+        # A short run that stays below the level of the others was only warming up.
+        if 2 * _length(found) <= _length(runs):
+            found = [run for run in found if run.peak > usual_peak + least]
+        if found:
+            break
+    result = _in_whole(_typical(found) if found else max(level or runs, key=_iterations), whole)
+    return replace(result, summary=f"{restarts}, and in between: {result.summary}")
+
+
+def _is_a_buffer(whole: Result, falls: list[Fall]) -> bool:
+    if not any(fall.has_gap or _is_large(fall) for fall in falls):
+        return True
+    period = whole.samples[-1].seconds / len(falls)
+    is_often = len(falls) > thresholds.MOST_QUICK_RESTARTS
+    return is_often and 0 < period < thresholds.SHORTEST_RUN_SECONDS
+
+
+def _is_lone_restart(whole: Result, run: Between, falls: list[Fall]) -> bool:
+    has_halved = falls[0].after < (1 - thresholds.LONE_RESTART_FALL) * falls[0].before
+    return len(falls) == 1 and has_halved and 2 * run.result.iterations > whole.iterations
+
+
+def _is_large(fall: Fall) -> bool:
+    least = min(thresholds.LARGE_FALL, thresholds.LARGE_FALL_SHARE * fall.before)
+    return fall.before - fall.after >= least
+
+
+def _in_whole(run: Between, whole: Result) -> Result:
+    """The run's verdict and rate, on the samples of the whole curve."""
+    return replace(
+        run.result,
+        samples=whole.samples,
+        iterations=whole.iterations,
+        judged_from=run.first + run.result.judged_from,
+        log=whole.log,
+    )
+
+
+def _typical(runs: list[Between]) -> Between:
+    """The run with the median rate, where a long run counts for more than a short one."""
+    ranked = sorted(runs, key=lambda run: run.result.bytes_per_iteration)
+    return next(run for n, run in enumerate(ranked, 1) if 2 * _length(ranked[:n]) >= _length(runs))
+
+
+def _length(runs: list[Between]) -> int:
+    return sum(map(_iterations, runs))
+
+
+def _iterations(run: Between) -> int:
+    return run.result.iterations

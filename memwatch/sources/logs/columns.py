@@ -1,0 +1,155 @@
+"""Which columns of a table hold memory, its limit, and the names of its series."""
+
+import contextlib
+import itertools
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from memwatch.errors import MemwatchError
+from memwatch.sources.logs import names
+from memwatch.sources.logs.cells import number_and_unit
+from memwatch.sources.logs.clocks import Clock, positions
+from memwatch.sources.logs.curves import Choices, Unit
+from memwatch.sources.logs.table import Table
+
+_LABEL = re.compile(
+    r"(pod|container|instance|host|node|series|process|name|namespace|job|service|run|metric)"
+    r"( ?(name|id))?|((local|global|node) )?rank|(gpu )?uuid|(pci |gpu )?bus id|gpu name|command"
+)
+# These may hold a measurement or a row's number instead.
+_NUMBERED_LABEL = re.compile(r"(gpu|device|card|worker|replica|shard)( ?(id|index|idx))?|index|id")
+_MOST_NUMBERED = 64
+# A lone k, m or g may count something else, as in a processor's "250m".
+_SURE_SIZE_UNIT = re.compile(r"[kmgt](i|ib|b)|b|bytes")
+_BURST_SHARE = 0.1
+
+
+@dataclass
+class Column:
+    index: int
+    title: str
+    unit: Unit | None
+    """The one that its title states."""
+    is_named: bool
+    """Whether its title or the user says that it is memory. Otherwise its cells have to."""
+    limit: "Column | None" = None
+    cell_units: set[str] = field(default_factory=set)
+    """Those seen so far."""
+
+
+def named_labels(table: Table, choices: Choices, name: str) -> list[int]:
+    """The columns that tell series apart, as far as their titles show it."""
+    by, chosen = choices.by, [table.index_of(title, name) for title in choices.labels]
+    for index, title in enumerate(map(names.words, table.header)):
+        is_label = not by and (_LABEL.fullmatch(title) or _is_numbered_label(table, index, title))
+        if index not in chosen and (is_label or names.PROCESS.fullmatch(title)):
+            chosen.append(index)
+    return sorted(chosen, key=lambda index: names.words(table.header[index]))
+
+
+def _is_numbered_label(table: Table, index: int, title: str) -> bool:
+    values = set(cells := table.cells(index)) if _NUMBERED_LABEL.fullmatch(title) else set()
+    if not values or 2 * len(values) > len(cells):
+        return False
+    numbers = [value for value in values if re.match(r"[\d.,]+ ?(%|[kmg]i?b?)?$", value.lower())]
+    if title == "gpu" and len(numbers) > 1:  # it may be the card's load
+        return set(numbers) == set(map(str, range(len(numbers))))
+    return all(n.isdecimal() and (title != "gpu" or int(n) < _MOST_NUMBERED) for n in numbers)
+
+
+def rows_at_each_time(table: Table, clock: Clock, labels: list[int]) -> list[list[list[str]]]:
+    """The rows of the sample's first series, grouped by the moment at which they were written."""
+    first = [table.sample[0][index] for index in labels]
+    rows = [
+        (at, row)
+        for at, row in zip(positions(clock, table), table.sample, strict=True)
+        if at is not None and [row[index] for index in labels] == first
+    ]
+    if len(rows) < 2:
+        return []
+    close = _BURST_SHARE * abs(rows[-1][0] - rows[0][0]) / len(rows)
+    groups = [[rows[0][1]]]
+    for (before, _), (at, row) in itertools.pairwise(rows):
+        if abs(at - before) > close:
+            groups.append([])
+        groups[-1].append(row)
+    return groups
+
+
+def repeating_label(groups: list[list[list[str]]], candidates: list[int]) -> int | None:
+    """A column of any title that has the same few different values at each time."""
+    whole = [group for group in groups if len(group) > 1]
+    if len(whole) < 3 or 2 * len(whole) < len(groups):
+        return None
+    for index in candidates:
+        values = [frozenset(row[index] for row in group) for group in whole]
+        is_distinct = all(len(v) == len(group) for v, group in zip(values, whole, strict=True))
+        if is_distinct and 2 * Counter(values).most_common(1)[0][1] > len(whole):
+            return index
+    return None
+
+
+def memory_columns(table: Table, others: set[int], choices: Choices, name: str) -> list[Column]:
+    """Those that may hold memory. One that is empty in the sample is told by its later cells."""
+    columns = [
+        Column(index, title, names.stated_unit(title), names.meaning(title) == "memory")
+        for index, title in enumerate(table.header)
+        if title
+    ]
+    limits = [column for column in columns if names.meaning(column.title) == "limit"]
+    if choices.column is not None:
+        index = table.index_of(choices.column, name)
+        chosen = [column for column in columns if column.index == index]
+        chosen[0].is_named = True
+    else:
+        usable = [
+            column
+            for column in columns
+            if column.index not in others and names.meaning(column.title) in ("memory", "unknown")
+        ]
+        chosen = [column for column in usable if _may_be_memory(table, column)]
+        if not any(table.cells(column.index) for column in chosen):
+            values = [column for column in usable if names.words(column.title) == "value"]
+            for column in values:
+                column.is_named = True
+            chosen += values
+    if not chosen:
+        raise no_memory_column(table, others, name)
+    for column in chosen:
+        fitting = [limit for limit in limits if _place(limit.title) == _place(column.title)]
+        column.limit = fitting[0] if len(fitting) == 1 else None
+    return chosen
+
+
+def no_memory_column(table: Table, others: set[int], name: str) -> MemwatchError:
+    return MemwatchError(
+        f"{name}: no column is plainly memory in use; choose one of {table.titles(others)} "
+        "with --column"
+    )
+
+
+def has_size_units(units: set[str]) -> bool:
+    return any(map(_SURE_SIZE_UNIT.fullmatch, units))
+
+
+def cell_units(table: Table, index: int) -> set[str]:
+    """Those of the column's figures in the sample. A bare figure's is empty."""
+    units = set()
+    for cell in table.cells(index):
+        with contextlib.suppress(ValueError):
+            units.add(number_and_unit(re.split(r"/ ?(?=\d)", cell)[0], table.decimal_mark)[1])
+    return units
+
+
+def _may_be_memory(table: Table, column: Column) -> bool:
+    units = cell_units(table, column.index)
+    if not units:
+        return not table.cells(column.index)
+    return has_size_units(units) or ("%" not in units and bool(column.is_named or column.unit))
+
+
+def _place(title: str) -> tuple[bool, list[str]]:
+    """Whether it is on a card, and the number of that card."""
+    on_gpu = names.is_on_gpu(title)
+    return on_gpu, re.findall(r"\d+", title) if on_gpu else []

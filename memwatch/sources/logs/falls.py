@@ -1,0 +1,76 @@
+"""Finding the sudden falls of a curve, and the runs between them."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from memwatch.judge import thresholds
+from memwatch.judge.rate import Values
+from memwatch.model.log_findings import Fall
+from memwatch.sources.logs.envelope import Points
+
+_FEWEST_POINTS = 8
+_FEWEST_AFTER_A_RESTART = 3
+
+
+def find_falls(points: Points, restarts: Sequence[float], resolution: float) -> dict[int, Fall]:
+    """By the index of the first point after each. `restarts` are known starts of a new process."""
+    at, values = points.at, points.values
+    if len(at) < _FEWEST_POINTS:
+        return {}
+    drops = np.concatenate(([0], -np.diff(values)))
+    least = max(
+        thresholds.LEAST_FALL_RESOLUTIONS * resolution,
+        thresholds.LEAST_FALL_NOISE * float(np.median(np.abs(drops + np.median(-drops)))),
+    )
+    after_gaps = set(np.searchsorted(at, [end for _, end in points.gaps]).tolist())
+    new = {index for index in np.searchsorted(at, restarts).tolist() if 0 < index < len(at)}
+    # A process frees its memory as it exits, and that fall may be the largest.
+    closing = len(at) - max(_FEWEST_AFTER_A_RESTART, int(thresholds.EXIT_SHARE * len(at)))
+    lasting = _lasting_falls(values, drops, least)
+    largest = max((size for index, size in lasting.items() if index <= closing), default=0)
+    indexes = {
+        index
+        for index, size in lasting.items()
+        if largest
+        and index <= len(at) - _FEWEST_AFTER_A_RESTART
+        and (size >= thresholds.FALL_SHARE_OF_LARGEST * largest or _is_near(index, after_gaps))
+        and not _is_near(index, new)
+    }
+    return {
+        index: Fall(
+            before=float(values[max(0, index - 2) : index].max()),
+            after=float(values[index : index + 2].min()),
+            has_gap=_is_near(index, after_gaps),
+            is_new_process=index in new,
+        )
+        for index in sorted(indexes | new)
+    }
+
+
+def runs_to_judge(points: Points, falls: Sequence[int]) -> list[tuple[int, int]]:
+    """The start and end of the longest runs, the highest one and the last one."""
+    runs = list(itertools.pairwise([0, *falls, len(points.at)]))
+    longest = sorted(runs, key=lambda run: run[0] - run[1])[: thresholds.LONGEST_RUNS_JUDGED]
+    highest = max(runs, key=lambda run: points.values[run[0] : run[1]].max())
+    return sorted({*longest, highest, runs[-1]})
+
+
+def _lasting_falls(values: Values, drops: Values, least: float) -> dict[int, float]:
+    """A lone spike or dip is no fall, and one fall may be spread over a few points."""
+    padded = np.pad(values, 1, mode="edge")
+    smooth = np.median([padded[:-2], values, padded[2:]], axis=0)
+    over_two = smooth[:-2] - smooth[2:]
+    starts = np.flatnonzero(over_two >= least)
+    falls = {}
+    for group in np.split(starts, np.flatnonzero(np.diff(starts) > 1) + 1) if len(starts) else ():
+        first, last = int(group[0]), int(group[-1]) + 2
+        steepest = first + 1 + int(np.argmax(drops[first + 1 : last + 1]))
+        falls[steepest] = float(over_two[group].max())
+    return falls
+
+
+def _is_near(index: int, others: set[int]) -> bool:
+    """Thinning can move a fall by one point."""
+    return not others.isdisjoint((index - 1, index, index + 1))

@@ -1,0 +1,156 @@
+"""From a file's curves to the series that are judged: in bytes, and joined across restarts."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from memwatch.errors import MemwatchError
+from memwatch.judge import thresholds
+from memwatch.sources.logs import names
+from memwatch.sources.logs.curves import Choices, Curve, CurveFile, Unit
+from memwatch.sources.logs.envelope import Points
+from memwatch.units import format_size
+
+_SURELY_NO_MIB = 10_000_000  # no process has that many MiB
+_MOST_KIB = 1 << 30  # nor a TiB
+_MOST_PERCENT = 100
+_LAST_PARTS = re.compile(r"(-[a-z0-9]{8,10})?-[a-z0-9]+$")
+
+
+@dataclass
+class Series:
+    curve: Curve
+    label: str
+    unit: str
+    points: Points
+    """In bytes."""
+    restarts: list[float] = field(default_factory=list)
+    may_be_kib: bool = False
+    scale: float = 1
+    """The bytes in one unit of the curve's envelope."""
+
+    def scaled(self, factor: float) -> "Series":
+        points = replace(self.points, values=factor * self.points.values)
+        return replace(self, points=points, scale=factor * self.scale)
+
+
+def series_of(file: CurveFile, choices: Choices, name: str) -> list[Series]:
+    """Adds the columns that turn out to be percentages to the file's `left_out`."""
+    bare = [curve for curve in file.curves if curve.unit is None]
+    highest: dict[str, float] = {}
+    points = [_without_zeros(curve.envelope.points()) for curve in file.curves]
+    for curve, found in zip(file.curves, points, strict=True):
+        key = _quantity(curve)
+        highest[key] = max(highest.get(key, 0), float(found.values.max(initial=0)))
+    series = []
+    for curve, found in zip(file.curves, points, strict=True):
+        unit, most = curve.unit, highest[_quantity(curve)]
+        if unit is None and most <= _MOST_PERCENT and len(bare) < len(file.curves):
+            file.left_out = list(dict.fromkeys([*file.left_out, curve.column]))
+            continue
+        # Where some columns state their unit, the flag is for the others.
+        if choices.unit and (unit is None or not (bare or unit.is_in_cells)):
+            unit = Unit(f"units of {format_size(choices.unit)}, from --unit", choices.unit)
+        may_be_kib = unit is None and most < _MOST_KIB
+        if unit is None and most < _SURELY_NO_MIB:
+            raise MemwatchError(
+                f"{name}: column {curve.column!r} does not say what unit it is in; "
+                "give one, such as --unit MiB"
+            )
+        unit = unit or Unit("bare figures, taken as bytes", 1)
+        one = Series(curve, _label(curve), unit.name, found, list(curve.restarts), may_be_kib)
+        series.append(one.scaled(unit.bytes))
+    return _joined(series)
+
+
+def interleaved(series: Series, resolution: float) -> list[Series]:
+    """The series that its latest rows would be, if they take turns and nothing names them."""
+    at, values = series.curve.envelope.latest()
+    scale = series.scale
+    for count in range(2, min(thresholds.MOST_INTERLEAVED, len(at) // 8) + 1):
+        to_last, to_own = (scale * np.abs(values[n:] - values[:-n]).mean() for n in (1, count))
+        if to_last > thresholds.INTERLEAVED_FACTOR * to_own + resolution / count:
+            order = np.argsort(at, kind="stable")
+            turns = (order[start::count] for start in range(count))
+            spacing = count * series.points.spacing
+            return [
+                replace(
+                    series, points=Points(at[rows], scale * values[rows], [], len(rows), spacing)
+                )
+                for rows in turns
+            ]
+    return []
+
+
+def _quantity(curve: Curve) -> str:
+    """The curves of one quantity have one unit."""
+    metric = (value for title, value in curve.labels.items() if "metric" in title.lower())
+    return " ".join([curve.column, *metric])
+
+
+def _label(curve: Curve) -> str:
+    return " ".join(
+        f"{title} {value}" if value.isdecimal() else value
+        for title, value in curve.labels.items()
+        if value
+    )
+
+
+def _without_zeros(points: Points) -> Points:
+    """Monitoring reports 0 while a process is down, which is a gap. An idle card is always at 0."""
+    kept = np.flatnonzero(points.values > 0)
+    if len(kept) == len(points.at) or 2 * len(kept) < len(points.at):
+        return points
+    at = points.at[kept]
+    gaps = [(float(at[i]), float(at[i + 1])) for i in np.flatnonzero(np.diff(kept) > 1)]
+    count = points.count - len(points.at) + len(kept)
+    return Points(at, points.values[kept], [*points.gaps, *gaps], count, points.spacing)
+
+
+def _joined(series: list[Series]) -> list[Series]:
+    """A pod or a process that takes over from a larger one continues that one's series."""
+    chains: dict[tuple[str, ...], list[list[Series]]] = {}
+    for one in sorted(series, key=lambda one: one.points.at[:1].tolist()):
+        family = chains.setdefault(_family(one.curve), [])
+        chain = next((chain for chain in family if _succeeds(one, chain[-1])), None)
+        if chain is None:
+            family.append([one])
+        else:
+            chain.append(one)
+    by_first = {id(chain[0]): chain for family in chains.values() for chain in family}
+    return [_as_one(by_first[id(one)]) for one in series if id(one) in by_first]
+
+
+def _family(curve: Curve) -> tuple[str, ...]:
+    """What stays the same across a restart: all but the pid, and the end of a pod's name."""
+    kept = (v for t, v in curve.labels.items() if not names.PROCESS.fullmatch(names.words(t)))
+    return tuple(_LAST_PARTS.sub("", n) if names.is_pod(n) else n for n in (curve.column, *kept))
+
+
+def _succeeds(later: Series, earlier: Series) -> bool:
+    old, new = earlier.points, later.points
+    if not (len(old.at) and len(new.at)) or new.at[-1] <= old.at[-1]:
+        return False
+    overlap = thresholds.SUCCESSOR_OVERLAP * (old.at[-1] - old.at[0])
+    has_fallen = new.values[0] < old.values[-3:].max() - thresholds.CURVE_RESOLUTION
+    return bool(has_fallen and new.at[0] >= old.at[-1] - overlap and new.at[0] > old.at[0])
+
+
+def _as_one(chain: list[Series]) -> Series:
+    first, last = chain[0], chain[-1]
+    if first is last:
+        return first
+    starts = [float(one.points.at[0]) for one in chain[1:]]
+    kept = [one.points.at < end for one, end in zip(chain, [*starts, np.inf], strict=True)]
+    pairs = list(zip((one.points for one in chain), kept, strict=True))
+    points = Points(
+        np.concatenate([points.at[rows] for points, rows in pairs]),
+        np.concatenate([points.values[rows] for points, rows in pairs]),
+        [gap for points, _ in pairs for gap in points.gaps],
+        sum(points.count - int((~rows).sum()) for points, rows in pairs),
+        max(chain, key=lambda one: one.points.count).points.spacing,
+    )
+    ends = dict.fromkeys(one.label or one.curve.column for one in (first, last))
+    restarts = [*starts, *(at for one in chain for at in one.restarts)]
+    return replace(last, label=" to ".join(ends), points=points, restarts=restarts)
