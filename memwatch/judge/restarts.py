@@ -33,8 +33,9 @@ def with_falls(whole: Result, runs: list[Between], log: LogRead, resolution: flo
     signs = [sign for fall in log.falls if (sign := _sign_of_restart(fall, log.limit))]
     findings = replace(log.findings, falls=len(log.falls), restarts=len(signs))
     counted_whole = replace(whole, log=findings)
+    bound = "" if log.has_every_fall else "at least "
     if 2 * len(signs) > len(log.falls):
-        restarts = f"{counted(len(log.falls), 'restart')} ({statistics.mode(signs)})"
+        restarts = f"{bound}{counted(len(log.falls), 'restart')} ({statistics.mode(signs)})"
         findings = replace(findings, restarts=len(log.falls))
         return _across_restarts(replace(whole, log=findings), runs, restarts, resolution)
     leaking = [run for run in runs if run.result.verdict == "leak"]
@@ -42,7 +43,7 @@ def with_falls(whole: Result, runs: list[Between], log: LogRead, resolution: flo
         return whole
     run, size = _typical(leaking), statistics.median(f.before - f.after for f in log.falls)
     times = "once" if len(log.falls) == 1 else counted(len(log.falls), "time")
-    fell = f"memory fell {times} by about {format_size(size)}"
+    fell = f"memory fell {bound}{times} by about {format_size(size)}"
     if not signs and _is_a_buffer(whole, log.falls):
         note = f"{fell} and rose in between, as it does when a buffer is flushed"
         return replace(counted_whole, notes=[*whole.notes, note])

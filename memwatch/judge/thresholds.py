@@ -312,3 +312,6 @@ MOST_INTERLEAVED, INTERLEAVED_FACTOR = 16, 4
 
 A machine seldom has more cards or ranks than that.
 """
+
+SAWTOOTH_RISING_SHARE = 0.7
+"""Evenly timed rows that repeat, and rise this often, are one sawtooth and not several series."""

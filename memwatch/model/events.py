@@ -144,6 +144,7 @@ class LogRead(_Event, frozen=True, tag="read"):
 
     findings: LogFindings
     falls: list[Fall] = []
+    has_every_fall: bool = True
     limit: float | None = None
     """The limit that the curve's process had, if the file or the user states it."""
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from memwatch.errors import MemwatchError
 from memwatch.units import parse_size_unit
 
+LARGEST_FIGURE = 1e24
+
 _NUMBER_AND_UNIT = re.compile(r"([+-]?(?=[.,]?\d)[\d.,' ]*\d\.?(?:e[+-]?\d+)?) ?([a-zμ]*|%)")
 _LAST_MARK = re.compile(r"([.,])(\d+)(?:e[+-]?\d+)?\s*[a-z]*\s*$", re.IGNORECASE)
 _DATE_OR_ADDRESS = re.compile(r"\d\.\d\d?\.\d|\d\.\d{3}\.\d+\.\d\d?$")
@@ -45,7 +47,7 @@ def number_and_unit(cell: str, mark: str) -> tuple[float, str]:
         if not (found := _NUMBER_AND_UNIT.fullmatch(plain(cell))):
             raise
         number, unit = _without_grouping(found[1], mark), found[2]
-    if not abs(number) < 1e24:
+    if not abs(number) < LARGEST_FIGURE:
         raise ValueError(cell)
     return number, unit
 

@@ -185,10 +185,9 @@ class CsvReader:
         if not (column.is_named or column.unit or columns.has_size_units(column.cell_units)):
             return False
         curve.restarts = series.restarts
-        curve.on_gpu = (
-            names.is_on_gpu(metric or column.title)
-            or (any(re.match("gpu|card", title) for title in labels)
-            and not re.search(r"rss|host|cpu|\bram\b", names.words(column.title)))
+        curve.on_gpu = names.is_on_gpu(metric or column.title) or (
+            any(re.match("gpu|card", title) for title in labels)
+            and not re.search(r"rss|host|cpu|\bram\b", names.words(column.title))
         )
         curve.unit = column.unit or (names.stated_unit(metric) if metric else None)
         if column.cell_units:

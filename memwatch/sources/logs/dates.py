@@ -9,7 +9,7 @@ from dateutil import parser
 
 from memwatch.sources.logs.cells import plain
 
-_TIME_OF_DAY = re.compile(r"(?<![\d+])(\d{1,4}):(\d\d)(?::(\d\d))?([.,]\d+)?(?: ?([ap])\.?m\b\.?)?")
+_TIME_OF_DAY = re.compile(r"(?<![\d+])(\d{1,3}):(\d\d)(?::(\d\d))?([.,]\d+)?(?: ?([ap])\.?m\b\.?)?")
 _DAYS = re.compile(r"(\d+) days?,? ")
 _HAS_A_DAY = re.compile(
     r"\d[./-]\d+[./-]\d|\d[./-]\d+ 00:00|\d{8}|[a-z]{3}.{0,9}\d.* |\d.{0,3}[a-z]{3}"
@@ -95,6 +95,6 @@ def _read_day(text: str) -> tuple[float, ...]:
     return tuple(days + days[:1] * (len(ways) - len(days)))
 
 
-def _offset(name: str, offset: int | None) -> int:
+def _offset(name: str | None, offset: int | None) -> int:
     """A zone's name stands for no offset, since only the time between rows matters."""
     return offset or 0

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memwatch.judge import thresholds
 from memwatch.judge.rate import Values
@@ -30,6 +31,12 @@ class Points:
     """How many there were before any were thinned."""
     spacing: float
     """Their mean distance then, without the gaps."""
+    whole: tuple[float, float] = (-math.inf, math.inf)
+    """The positions between which none was thinned."""
+
+    @property
+    def is_whole(self) -> NDArray[np.bool_]:
+        return (self.at >= self.whole[0]) & (self.at <= self.whole[1])
 
     def lowest(self, most: int, start: int = 0, end: int | None = None) -> tuple[Values, Values]:
         """The lowest point of each stretch, since the judge reads a signal's floor."""
@@ -69,13 +76,14 @@ class Envelope:
     def points(self) -> Points:
         at, values = self.latest()
         gaps = sorted([*self._gaps, *_find_gaps(np.sort(at))])
+        whole = (at.min(), at.max()) if self._older else (-math.inf, math.inf)
         older_at, older_values = np.array(self._older).reshape(-1, 2).T
         at, values = _in_order(np.append(older_at, at), np.append(older_values, values))
         span = max(self._last, at[-1]) - min(self._first, at[0]) if len(at) else 0
         covered = span - sum(end - start for start, end in gaps)
         # The gaps of rows that are out of order overlap, and can add up to more than the span.
         spacing = (covered if covered > 0 else span) / max(1, len(self) - 1 - len(gaps))
-        return Points(at, values, gaps, len(self), float(spacing) or 1.0)
+        return Points(at, values, gaps, len(self), float(spacing) or 1.0, whole)
 
     def _thin_a_batch(self) -> None:
         at, values = self.latest()

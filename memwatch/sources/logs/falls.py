@@ -28,7 +28,7 @@ def find_falls(points: Points, restarts: Sequence[float], resolution: float) -> 
     new = {index for index in np.searchsorted(at, restarts).tolist() if 0 < index < len(at)}
     # A process frees its memory as it exits, and that fall may be the largest.
     closing = len(at) - max(_FEWEST_AFTER_A_RESTART, int(thresholds.EXIT_SHARE * len(at)))
-    lasting = _lasting_falls(values, drops, least)
+    lasting = _lasting_falls(points, drops, least)
     largest = max((size for index, size in lasting.items() if index <= closing), default=0)
     indexes = {
         index
@@ -52,15 +52,29 @@ def find_falls(points: Points, restarts: Sequence[float], resolution: float) -> 
 def runs_to_judge(points: Points, falls: Sequence[int]) -> list[tuple[int, int]]:
     """The start and end of the longest runs, the highest one and the last one."""
     runs = list(itertools.pairwise([0, *falls, len(points.at)]))
+    # Thinning hides some falls of short runs, so those are taken from where it has not been.
+    is_whole = points.is_whole
+    whole = [(start, end) for start, end in runs if is_whole[start] and is_whole[end - 1]]
+    last = runs[-1]
+    runs = whole if len(whole) >= thresholds.LONGEST_RUNS_JUDGED else runs
     longest = sorted(runs, key=lambda run: run[0] - run[1])[: thresholds.LONGEST_RUNS_JUDGED]
     highest = max(runs, key=lambda run: points.values[run[0] : run[1]].max())
-    return sorted({*longest, highest, runs[-1]})
+    return sorted({*longest, highest, last})
 
 
-def _lasting_falls(values: Values, drops: Values, least: float) -> dict[int, float]:
+def shows_every_fall(points: Points, falls: Sequence[int]) -> bool:
+    """It may not, where thinning has left only a few points for each run."""
+    is_whole = points.is_whole
+    lengths = [end - start for start, end in itertools.pairwise(falls) if not is_whole[start]]
+    return not lengths or bool(np.median(lengths) >= _FEWEST_POINTS)
+
+
+def _lasting_falls(points: Points, drops: Values, least: float) -> dict[int, float]:
     """A lone spike or dip is no fall, and one fall may be spread over a few points."""
+    values = points.values
     padded = np.pad(values, 1, mode="edge")
     smooth = np.median([padded[:-2], values, padded[2:]], axis=0)
+    smooth = np.where(points.is_whole, smooth, values)  # thinning has removed the spikes
     over_two = smooth[:-2] - smooth[2:]
     starts = np.flatnonzero(over_two >= least)
     falls = {}

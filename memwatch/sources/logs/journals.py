@@ -12,7 +12,7 @@ from memwatch.model.events import Limit, LogRead, LoopStarted, Sampled, Started
 from memwatch.model.journal import Journal
 from memwatch.model.series import CAPACITY
 from memwatch.sources.logs.envelope import Points
-from memwatch.sources.logs.falls import find_falls, runs_to_judge
+from memwatch.sources.logs.falls import find_falls, runs_to_judge, shows_every_fall
 from memwatch.sources.logs.ledger import Ledger
 from memwatch.sources.logs.series import Series
 
@@ -64,7 +64,9 @@ def curve_journal(
         first = max(0, round((run_at[0] - at[0]) / spacing))
         loop = LoopStarted(number, unit, "between falls", instrument, first=first)
         _add_loop(journal, loop, samples(run_at, run_sizes))
-    journal.add(LogRead(findings, list(falls.values()), limit))
+    journal.add(
+        LogRead(findings, list(falls.values()), shows_every_fall(points, list(falls)), limit)
+    )
     return journal
 
 

@@ -1,12 +1,12 @@
 """The JSON that Prometheus answers to a range query, at /api/v1/query_range."""
 
-import math
 import re
 
 import msgspec
 
 from memwatch.errors import MemwatchError, nearest
 from memwatch.sources.logs import names
+from memwatch.sources.logs.cells import LARGEST_FIGURE
 from memwatch.sources.logs.curves import Choices, Curve, CurveFile, check_series_count
 from memwatch.whole_files import too_deep
 
@@ -104,8 +104,8 @@ def _curve(series: _Series, keys: list[str]) -> Curve:
         curve.labels = {key: labels[key] for key in labels if key not in _CONTAINER_LABELS}
     # Values are strings, because JSON has no NaN or infinity.
     for at, text in msgspec.json.decode(series.values, type=list[tuple[float, str | float]]):
-        if math.isfinite(value := float(text)) and abs(value) < 1e24:
-            curve.envelope.add(at, value)
+        if abs(size := float(text)) < LARGEST_FIGURE and abs(at) < LARGEST_FIGURE:
+            curve.envelope.add(at, size)
     return curve
 
 

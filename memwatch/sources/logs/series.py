@@ -67,7 +67,10 @@ def series_of(file: CurveFile, choices: Choices, name: str) -> list[Series]:
 def interleaved(series: Series, resolution: float) -> list[Series]:
     """The series that its latest rows would be, if they take turns and nothing names them."""
     at, values = series.curve.envelope.latest()
-    scale = series.scale
+    scale, steps = series.scale, np.abs(np.diff(at))
+    is_even = len(at) < 2 or np.median(steps) > steps.mean() / 2
+    if is_even and (np.diff(values) > 0).sum() > thresholds.SAWTOOTH_RISING_SHARE * len(at):
+        return []
     for count in range(2, min(thresholds.MOST_INTERLEAVED, len(at) // 8) + 1):
         to_last, to_own = (scale * np.abs(values[n:] - values[:-n]).mean() for n in (1, count))
         if to_last > thresholds.INTERLEAVED_FACTOR * to_own + resolution / count:
@@ -105,7 +108,9 @@ def _without_zeros(points: Points) -> Points:
     at = points.at[kept]
     gaps = [(float(at[i]), float(at[i + 1])) for i in np.flatnonzero(np.diff(kept) > 1)]
     count = points.count - len(points.at) + len(kept)
-    return Points(at, points.values[kept], [*points.gaps, *gaps], count, points.spacing)
+    return replace(
+        points, at=at, values=points.values[kept], gaps=[*points.gaps, *gaps], count=count
+    )
 
 
 def _joined(series: list[Series]) -> list[Series]:

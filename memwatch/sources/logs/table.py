@@ -93,7 +93,8 @@ def _table_at(lines: list[str], index: int, delimiter: str, wanted: set[str]) ->
     if sum(map(bool, header)) < 2 or not any(_is_known(names.words(t), wanted) for t in header):
         return None
     rows = (row + [""] * (len(header) - len(row)) for row in reader if not all(map(is_gap, row)))
-    first, last_line = next(rows, []), index + 1
+    first: list[str] = next(rows, [])
+    last_line = index + 1
     if first and _is_row_of_units(first):
         units = (cell.strip("()[] ") for cell in first)
         header = [f"{t} ({u})" if u else t for t, u in zip(header, units, strict=False)]
