@@ -8,6 +8,7 @@ import os
 import subprocess
 import tempfile
 import time
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from harness import MEMWATCH, print_table
@@ -45,6 +46,17 @@ def csv(number):
     return rows if number > 1 else f"time,memory_bytes\n{rows}"
 
 
+def dated_csv(number):
+    """Two pods, with a local date and a unit in each row."""
+    stamp = f"{datetime(2026, 3, 1) + timedelta(seconds=number):%d %b %Y %H:%M:%S}"
+    rows = f"{stamp},web-0,{700 + number / 1000:.1f}Mi\n{stamp},web-1,700Mi\n"
+    return rows if number > 1 else f"time,pod,memory\n{rows}"
+
+
+def training_log(number):
+    return f"Epoch {number}: loss 0.1\nRSS: {700 + number / 1000:.1f} MB\n"
+
+
 def measure(path):
     started = time.process_time()
     with path.open() as file:
@@ -59,7 +71,7 @@ def measure(path):
 
 def main():
     rows = []
-    for pair in (tensorflow, tensorflow_net, mprof, csv):
+    for pair in (tensorflow, tensorflow_net, mprof, csv, dated_csv, training_log):
         for lines in (1_000_000, 10_000_000):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "log")

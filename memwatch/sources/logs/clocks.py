@@ -13,7 +13,7 @@ from enum import IntEnum
 
 from memwatch.errors import MemwatchError
 from memwatch.sources.logs import names
-from memwatch.sources.logs.cells import number_and_unit
+from memwatch.sources.logs.cells import LARGEST_FIGURE, number_and_unit
 from memwatch.sources.logs.dates import Dates, iso_seconds
 from memwatch.sources.logs.table import Table
 
@@ -71,6 +71,7 @@ def choose_clock(table: Table, labels: Sequence[int], wanted: str | None, name: 
         for index, title in enumerate(words)
         if (names.TIME.search(title) or names.COUNTER.fullmatch(title) or _has_dates(table, index))
         and index not in labels
+        and not (names.is_pod(table.header[index]) and title[-1].isdigit())
         and not names.MEMORY.search(title)
     ]
     clocks = [_clock_of(table, index) for index in named]
@@ -84,10 +85,24 @@ def choose_clock(table: Table, labels: Sequence[int], wanted: str | None, name: 
     for clock in clocks:
         if 2 * len(_readings(clock, table, ())[()]) <= len(table.sample) or len(table.sample) < 3:
             return clock  # reading it tells which rows are at fault, or that there are too few
+    if not any(_may_give_the_order(table, i, labels) for i in range(len(words)) if i not in labels):
+        description = "none, so the rows are taken in order, and there is no rate per hour"
+        return Clock((), Kind.COUNT, description, lambda: lambda _: 0, "sample", True, True)
     raise MemwatchError(
         f"{name}: no column is plainly a running time or a count of steps; "
         f"choose one of {table.titles()} with --time-column"
     )
+
+
+def _may_give_the_order(table: Table, index: int, labels: Sequence[int]) -> bool:
+    """Whether the rows might have to be sorted by this column, though it is not plainly a time."""
+    title = table.header[index]
+    words = names.words(title)
+    if names.meaning(title) != "unknown" or names.stated_unit(title) or _DURATION.search(words):
+        return False
+    forward, _, back = _steps(_clock_of(table, index), table, labels)
+    is_in_order = max(forward, back) > _IN_ORDER_SHARE * (forward + back)
+    return is_in_order or bool(names.TIME.search(words))
 
 
 def positions(clock: Clock, table: Table) -> list[float | None]:
@@ -110,7 +125,10 @@ def _clock_of(table: Table, index: int) -> Clock:
             numbers.append(number_and_unit(cell, table.decimal_mark)[0])
     is_compact = all(map(_COMPACT_DATE.fullmatch, cells)) and names.TIME.search(words)
     if is_compact or not numbers or _has_dates(table, index):
-        return _date_clock((index,), title, operator.itemgetter(index))
+        clock = _date_clock((index,), title, operator.itemgetter(index))
+        if cells and all(re.fullmatch(r"\d+:\d\d", cell) for cell in cells):
+            return replace(clock, description=f"column {title}, taken as hours and minutes")
+        return clock
     typical, counter = statistics.median(numbers), names.COUNTER.fullmatch(words)
     counts, kind, (form, scale) = None, Kind.ELAPSED, _time_unit(words) or ("", 1.0)
     if (typical >= _UNIX_2001 and not counter) or (words == "epoch" and typical >= _UNIX_2001):
@@ -132,6 +150,12 @@ def _clock_of(table: Table, index: int) -> Clock:
 
 def _number_reader(index: int, mark: str, scale: float) -> Callable[[Row], float]:
     def read(row: Row) -> float:
+        if mark == ".":
+            try:  # a plain figure, as nearly always, in half the time
+                if 0 <= (number := float(row[index])) < LARGEST_FIGURE:
+                    return number * scale
+            except ValueError:
+                pass
         number, suffix = number_and_unit(row[index], mark)
         if not suffix:
             return number * scale
@@ -231,7 +255,7 @@ def _runs(clock: Clock, table: Table, labels: Sequence[int], has_count: bool) ->
     found = _readings(clock, table, ())[()]
     if not found or min(found) == max(found):
         return False
-    if clock.kind == Kind.COUNT or min(found) > _DAY:
+    if clock.kind == Kind.COUNT or (clock.kind == Kind.MOMENT and min(found) > _DAY):
         return True
     forward, _, back = _steps(clock, table, labels)
     is_in_order = max(forward, back) >= _IN_ORDER_SHARE * (forward + back)
@@ -242,7 +266,7 @@ def _runs(clock: Clock, table: Table, labels: Sequence[int], has_count: bool) ->
         return is_in_order and starts_at_zero
     if has_count and not _ELAPSED.search(words):
         return is_in_order and (starts_at_zero or clock.kind == Kind.MOMENT)
-    return is_in_order or (starts_at_zero and not has_count)
+    return is_in_order or (not has_count and (starts_at_zero or min(found) > _DAY))
 
 
 def _rank(clock: Clock, table: Table, labels: Sequence[int]) -> tuple[bool, int]:

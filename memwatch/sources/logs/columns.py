@@ -110,10 +110,10 @@ def memory_columns(table: Table, others: set[int], choices: Choices, name: str) 
         ]
         chosen = [column for column in usable if _may_be_memory(table, column)]
         if not any(table.cells(column.index) for column in chosen):
-            values = [column for column in usable if names.words(column.title) == "value"]
+            values = [column for column in usable if _is_a_value(table, column, choices)]
             for column in values:
                 column.is_named = True
-            chosen += values
+            chosen += [column for column in values if column not in chosen]
     if not chosen:
         raise no_memory_column(table, others, name)
     for column in chosen:
@@ -123,9 +123,9 @@ def memory_columns(table: Table, others: set[int], choices: Choices, name: str) 
 
 
 def no_memory_column(table: Table, others: set[int], name: str) -> MemwatchError:
+    titles = table.titles(others) or table.titles()
     return MemwatchError(
-        f"{name}: no column is plainly memory in use; choose one of {table.titles(others)} "
-        "with --column"
+        f"{name}: no column is plainly memory in use; choose one of {titles} with --column"
     )
 
 
@@ -147,6 +147,16 @@ def _may_be_memory(table: Table, column: Column) -> bool:
     if not units:
         return not table.cells(column.index)
     return has_size_units(units) or ("%" not in units and bool(column.is_named or column.unit))
+
+
+def _is_a_value(table: Table, column: Column, choices: Choices) -> bool:
+    """Whether it is a panel's unformatted figures, under "value", a pod's name or its labels."""
+    if names.words(column.title) == "value":
+        return True
+    cells = table.cells(column.index)
+    is_large = any(re.fullmatch(r"\d{8,}(\.\d+)?", cell) for cell in cells)
+    is_series = names.is_pod(column.title) or column.title.startswith("{")
+    return is_series and (is_large or bool(choices.unit) or not cells)
 
 
 def _place(title: str) -> tuple[bool, list[str]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from memwatch.errors import MemwatchError
 from memwatch.sources.logs import columns, names
-from memwatch.sources.logs.cells import is_gap, number_and_unit, size_in_bytes, unit_name
+from memwatch.sources.logs.cells import is_gap, number_and_unit, plain, size_in_bytes, unit_name
 from memwatch.sources.logs.clocks import Kind, Row, choose_clock
 from memwatch.sources.logs.columns import Column
 from memwatch.sources.logs.curves import Choices, Curve, CurveFile, Unit, check_series_count
@@ -106,15 +106,16 @@ class CsvReader:
             # nvidia-smi writes its cards in the same order each time, with or without their index.
             ((size, count),) = Counter(map(len, groups)).most_common(1)
             spellings = {tuple(row[i] for i in self._labels) for row in self._table.sample}
-            has_fractions = "." in self._table.sample[0][self._clock.columns[0]]
+            has_fractions = any("." in self._table.sample[0][i] for i in self._clock.columns)
             if count >= len(groups) - 1 and len(spellings) == 1 and has_fractions:
                 self._cards = size
 
     def _series_of(self, spelling: Row) -> _Series:
-        key = tuple(" ".join(value.split()) for value in spelling)
+        values = [" ".join(value.split()) for value in spelling]
+        key = tuple(plain(value).rstrip(".") for value in values)  # a name may be typed two ways
         if key not in self._series:
             titles = ["card"] if self._cards > 1 else [self._table.header[i] for i in self._labels]
-            series = _Series(dict(zip(titles, key, strict=True)), self._columns)
+            series = _Series(dict(zip(titles, values, strict=True)), self._columns)
             if self._clock.may_restart:
                 series.progress = Progress(
                     series.restarts,
@@ -159,6 +160,11 @@ class CsvReader:
                     "or choose other columns with --time-column and --column"
                 )
         if not found:
+            if empty := [c.title for c in self._columns if c.is_named and not table.cells(c.index)]:
+                raise MemwatchError(
+                    f"{self._name}: column {empty[0]!r} has no figures; export it again, "
+                    "or choose another with --column"
+                )
             raise columns.no_memory_column(table, self._used(), self._name)
         if any(column.is_named for column, _ in found):
             for column, curve in found:

@@ -12,7 +12,7 @@ from memwatch.judge import thresholds
 from memwatch.judge.rate import Values
 from memwatch.model.series import thin
 
-_BATCH = 2_048
+_BATCH, _MOST_NEW = 2_048, 512
 _OLDER_POINTS = 1_000
 _MOST_GAPS = 1_000
 
@@ -55,23 +55,35 @@ class Envelope:
 
     def __init__(self) -> None:
         self._at, self._values = array.array("d"), array.array("d")
+        # Positions and values in turn. A list is faster to add to, and an array is smaller.
+        self._new: list[float] = []
         self._older: list[tuple[float, float]] = []
         self._older_count = 0
         self._first, self._last = math.inf, -math.inf
         self._gaps: list[Gap] = []
 
     def __len__(self) -> int:
-        return self._older_count + len(self._at)
+        return self._older_count + len(self._at) + len(self._new) // 2
 
     def add(self, at: float, value: float) -> None:
-        self._at.append(at)
-        self._values.append(value)
-        if len(self._at) == 2 * _BATCH:
-            self._thin_a_batch()
+        new = self._new
+        new.append(at)
+        new.append(value)
+        if len(new) == _MOST_NEW:
+            positions, values = new[::2], new[1::2]
+            new.clear()
+            self.extend(positions, values)
 
     def latest(self) -> tuple[Values, Values]:
         """The positions and values that are still whole, in the order in which they were added."""
-        return np.array(self._at), np.array(self._values)
+        return np.append(self._at, self._new[::2]), np.append(self._values, self._new[1::2])
+
+    def extend(self, at: list[float], values: list[float]) -> None:
+        """Faster than `add` for each. Use one or the other on a series, to keep its order."""
+        self._at.fromlist(at)
+        self._values.fromlist(values)
+        while len(self._at) >= 2 * _BATCH:
+            self._thin_a_batch()
 
     def points(self) -> Points:
         at, values = self.latest()
@@ -115,6 +127,7 @@ def _find_gaps(at: Values) -> list[Gap]:
     steps = np.diff(at)
     if not steps.any():
         return []
-    usual = np.quantile(steps[steps > 0], thresholds.GAP_QUANTILE, method="lower")
+    moves = np.sort(steps[steps > 0])
+    usual = moves[int(thresholds.GAP_QUANTILE * (len(moves) - 1))]
     places = np.flatnonzero(steps > thresholds.GAP_FACTOR * usual)
     return list(zip(at[places].tolist(), at[places + 1].tolist(), strict=True))

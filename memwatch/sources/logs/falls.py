@@ -64,9 +64,11 @@ def runs_to_judge(points: Points, falls: Sequence[int]) -> list[tuple[int, int]]
 
 def shows_every_fall(points: Points, falls: Sequence[int]) -> bool:
     """It may not, where thinning has left only a few points for each run."""
-    is_whole = points.is_whole
-    lengths = [end - start for start, end in itertools.pairwise(falls) if not is_whole[start]]
-    return not lengths or bool(np.median(lengths) >= _FEWEST_POINTS)
+    thinned = points.at[~points.is_whole]
+    if len(thinned) < 2 or len(falls) < 2:
+        return True
+    usual_run = np.median(np.diff(points.at[list(falls)]))
+    return bool(usual_run >= _FEWEST_POINTS / 2 * np.median(np.diff(thinned)))
 
 
 def _lasting_falls(points: Points, drops: Values, least: float) -> dict[int, float]:

@@ -22,8 +22,8 @@ _SAVED_SAMPLES = Instrument("unknown", 4 << 10, resolution_per_thread=8 << 10)
 
 def ledger_journal(started: Started, ledger: Ledger, findings: LogFindings) -> Journal:
     """An allocation log counts its allocations, because it has no iterations."""
-    places, counts = ledger.counts.points().lowest(CAPACITY)
-    sizes = np.interp(places, *ledger.sizes.points().lowest(CAPACITY)) if len(places) else places
+    (places, counts), size_curve = (points.lowest(CAPACITY) for points in ledger.levels())
+    sizes = np.interp(places, *size_curve) if len(places) else places
     samples = [
         Sample(
             iteration=int(place), seconds=0, rss=0, heap=0, device=int(size), allocations=int(count)

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 
 from memwatch.model import AllocationGroup, Oddity, OddityKind
-from memwatch.sources.logs.envelope import Envelope
+from memwatch.sources.logs.envelope import Envelope, Points
 
 # Its group, bytes, line, and place among the allocations.
 _Entry = tuple[Hashable, int, int, int]
 
 _REMEMBERED_RELEASES = 50_000
 _FEWEST_AT_END = 10
+_LEVELS_AT_ONCE = 2_048
 
 
 class Oddities:
@@ -31,7 +32,9 @@ class Ledger:
     def __init__(self) -> None:
         self.live: dict[Hashable, _Entry] = {}
         self.allocations = 0
-        self.counts, self.sizes = Envelope(), Envelope()
+        self._counts, self._sizes = Envelope(), Envelope()
+        self._new_counts: list[float] = []
+        self._new_sizes: list[float] = []
         self.oddities = Oddities()
         self._bytes = 0
         self._released: set[Hashable] = set()
@@ -43,13 +46,26 @@ class Ledger:
         if old := self.live.pop(key, None):
             self.oddities.add("reused while live", line)  # so its release was not logged
             self._bytes -= old[1]
-        self.counts.add(self.allocations, len(self.live))
-        self.sizes.add(self.allocations, self._bytes)
+        self._new_counts.append(len(self.live))
+        self._new_sizes.append(self._bytes)
         self.live[key] = group, size, line, self.allocations
         self.allocations += 1
         self._bytes += size
         if self._closing:
             self._closing.clear()
+        if not self.allocations % _LEVELS_AT_ONCE:
+            self._save_levels()
+
+    def levels(self) -> tuple[Points, Points]:
+        """How many allocations were live before each new one, and their bytes."""
+        self._save_levels()
+        return self._counts.points(), self._sizes.points()
+
+    def _save_levels(self) -> None:
+        places: list[float] = [*range(self.allocations - len(self._new_counts), self.allocations)]
+        self._counts.extend(places, self._new_counts)
+        self._sizes.extend(places, self._new_sizes)
+        self._new_counts, self._new_sizes = [], []
 
     def describe(self, key: Hashable, group: Hashable, size: int, line: int) -> None:
         """Fill in an allocation that was known only by its key."""

@@ -55,8 +55,7 @@ def read_mprof(blocks: Iterable[Block]) -> CurveFile:
             added = copy.deepcopy(alone)
             if len(alone):
                 comparison.add(before, 0)
-        alone.add(seconds, parent)
-        before = parent
+        alone.add(seconds, before := parent)
         if added is not None:
             added.add(seconds, parent + children)
             comparison.add(parent, children)

@@ -127,7 +127,10 @@ class LogReader:
         if not holds_samples(table) or self._choices.column is not None:
             yield from self._curves(CsvReader(table, self._choices, self._name).read(blocks))
             return
-        for scenario, samples in read_samples(table, blocks, self._name).items():
+        scenarios = read_samples(table, blocks, self._name)
+        if not scenarios:
+            raise MemwatchError(f"{self._name} has no samples; write it again with --report")
+        for scenario, samples in scenarios.items():
             if file := curve_of(samples):
                 yield from self._curves(file, scenario)
             else:

@@ -1,5 +1,6 @@
 """The CSV of samples that memwatch's own reports hold."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -34,7 +35,7 @@ def read_samples(table: Table, blocks: Iterable[Block], name: str) -> dict[str, 
         cell = row[fields["iteration"]]
         if cell.isdecimal() and len(cell) < 20:
             iteration = int(cell)
-        elif row[scenario].strip().lower() == "scenario":  # the files of several runs were joined
+        elif not re.search(r"\d", "".join(row)):  # a second header, a row of units, or a remark
             continue
         else:
             iteration = _values(row, counter, table.decimal_mark, name, line)["iteration"]
@@ -50,6 +51,7 @@ def read_samples(table: Table, blocks: Iterable[Block], name: str) -> dict[str, 
             for _, (line, row) in sorted(rows.items())
         ]
         for label, rows in kept.items()
+        if len(rows) > 1 or label.lower() != "total"  # as a spreadsheet adds
     }
 
 

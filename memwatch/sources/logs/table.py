@@ -17,6 +17,7 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
 _SAMPLE_ROWS, _SAMPLE_CELLS = 1_000, 20_000
 _FIGURE = re.compile(r"[+-]?\d[\d.,' ]*(e[+-]?\d+)? ?([kmgt]i?b?|b|bytes|%)?( ?/ ?\d.*)?")
+_SIZE = re.compile(r"\d[\d.,]* ?[kmgt]i?b")
 _UNIT_CELL = re.compile(r"[(\[]?([^\W\d]{0,7}|%|-)[)\]]?")
 _GROUPED = re.compile(r"\d{1,3}[.,]\d{3}(?!\d)")
 
@@ -126,6 +127,7 @@ def _is_row_of_units(row: list[str]) -> bool:
 def _holds_figures(sample: list[list[str]], header: list[str]) -> bool:
     """A log's lines may have commas too, and so may the details above an export's table."""
     is_detail = any(re.match(r"\d+[./-]\d+[./-]\d|.*\d\d:\d\d:\d\d", title) for title in header)
+    is_detail |= any(_SIZE.fullmatch(plain(title)) for title in header)
     too_wide = sum(any(row[len(header) :]) for row in sample)
     cells = (cell for row in sample for cell in row)
     has_figure = any(_FIGURE.fullmatch(plain(cell)) for cell in cells)

@@ -22,21 +22,24 @@ from memwatch.sources.logs.text_blocks import Block
 
 _LONGEST_LINE = 2_000
 # The patterns are for text in lower case.
-_MEMORY_WORD = r"mem|rss|ram\b|pss|uss|heap|resident|working.?set|alloc|reserved|gpu"
+_MEMORY_WORD = r"mem|rss|ram\b|pss|uss|heap|resident|working.?set|alloc|reserved|gpu|cuda"
 _NUMBER = r"\d+(?:,\d{3})*(?:[.,]\d+)?(?:e[+-]?\d+)?"
 _UNIT = r"(?:[kmgt]i?b?|bytes|b)\b"
 _FIGURE = re.compile(
-    rf"(?<![\w./])([a-z_][\w./]*+(?: [a-z_][\w./]*+){{0,3}}?(?: ?[(\[]\w+[)\]])?)[\"']?"
+    rf"(?<![\w./])([a-z_][\w./]*+(?: [a-z_][\w./]*+){{0,6}}?(?: ?[(\[]\w+[)\]])?)[\"']?"
     rf"(?: ?[:=] *[\"']?| +)({_NUMBER})(?![\d:]|[.,]\d)(?: ?({_UNIT}|%))?(?!\w)"
     rf"(?: ?/ ?({_NUMBER}) ?({_UNIT}|)|(/s))?"
+    r"(?=((?: of)? (?:memory|ram|rss)\b(?! ?[:=]| \d))|)"
 )
 _LABEL = re.compile(
     r"(?<![a-z])(rank|pid|worker|gpu|cuda|device)[\"']?[ _:=#]{0,2}(\d+)"
     r"\b(?![.,]\d| ?(?:%|[kmg]i?b))"
 )
 _COUNT = re.compile(
-    r"\b(?:global_)?(epoch|step|iter(?:ation)?|batch)[\"']?[ :=#\[]{1,3}(\d{1,15})(?![\d.]*m?s\b)"
+    r"\b(?:global_)?(epoch|step|iter(?:ation)?|batch)[\"']?[ :=#\[]{1,3}(\d{1,15})"
+    r"(?![\d.]*m?s\b)(?:/\d+)?\]?"
 )
+_DEVICE = re.compile(r"(?<![a-z])(?=(?:gpu|cuda)[ _:]?\d+\b(?![.,]\d| ?(?:%|[kmg]i?b)))")
 _STAMP = re.compile(
     r"(?:\d{2,4}[-/.]\d\d[-/.]\d{2,4}[ t]|"
     r"(?:\d\d? )?\b(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)"
@@ -76,7 +79,7 @@ class TrainingLog:
         self._epoch: int | None = None
 
     def read(self, block: Block) -> None:
-        text = block.text.lower()
+        text = block.text.lower().replace("\t", " ")
         if not self._worth_reading.search(text):
             return
         for line in text.split("\n"):
@@ -90,6 +93,8 @@ class TrainingLog:
     def result(self) -> CurveFile | None:
         """None if it has no curve. A figure that stands only a few times is a start-up message."""
         found = [f for f in self._figures.values() if len(f.by_row.envelope) > FEWEST_EPOCHS]
+        sized = [f for f in found if f.units or names.stated_unit(f.by_row.column)]
+        found = sized if sized and not self._choices.unit else found
         if not found:
             return None
         check_series_count(len(self._figures), self._name)
@@ -114,12 +119,18 @@ class TrainingLog:
         return file
 
     def _read_line(self, line: str) -> None:
-        labels = tuple(self._label.findall(line))
         at = self._time_of(line)
-        # Without its number, "GPU 0 memory" reads as one name.
-        text = _LABEL.sub(r"\1", line) if labels else line
-        for phrase, number, unit, limit, limit_unit, is_rate in _FIGURE.findall(text):
-            title = _title(phrase, bool(unit or limit_unit), self._choices.column)
+        start, *devices = _DEVICE.split(line) if not self._choices.by else [line]
+        labels = tuple(self._label.findall(start))
+        self._read_part(start, labels, at)
+        for part in devices:
+            self._read_part(part, (*labels, *_LABEL.findall(part)), at)
+
+    def _read_part(self, text: str, labels: tuple[tuple[str, str], ...], at: float | None) -> None:
+        # Without its number, "GPU 0 memory" or "memory after epoch 3" reads as one name.
+        text = _COUNT.sub(r"\1", _LABEL.sub(r"\1", text) if labels else text)
+        for phrase, number, unit, limit, limit_unit, is_rate, after in _FIGURE.findall(text):
+            title = _title(phrase + after, bool(unit or limit_unit), self._choices.column)
             if not title or is_rate or unit == "%":
                 continue
             figures = self._figures.get((title, labels)) or self._new_figures(title, labels)
@@ -169,9 +180,11 @@ def _title(phrase: str, has_unit: bool, wanted: str | None) -> str | None:
     if wanted is not None:
         return wanted if phrase.endswith(wanted.lower()) else None
     # A log's level and its labels' names may stand right before the figure's name.
-    title = re.sub(r"^((info|debug|warning|rank|pid|worker) )+", "", phrase)
+    title = re.sub(r"^((info|debug|warning|rank|pid|worker|epoch|step|iter|batch) )+", "", phrase)
     meaning = names.meaning(title)
     is_sized = has_unit or names.stated_unit(title) is not None
+    if not is_sized and title.count(" ") > 1:
+        return None  # a sentence that mentions memory may end in any number
     is_likely = names.is_on_gpu(title) or _ALLOCATOR_WORD.search(names.words(title))
     return (
         title if meaning == "memory" or (meaning == "unknown" and is_sized and is_likely) else None

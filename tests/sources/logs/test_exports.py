@@ -52,6 +52,9 @@ ONE_SERIES = {
     "a row of units": lines("time,memory\nmin,MiB", lambda n: f"{n / 2},{mib(n)}"),
     "a numbered row": lines("index,time,rss_mib", lambda n: f"{n},{30 * n},{mib(n)}"),
     "a card's load": lines("time,gpu,rss_mib", lambda n: f"{30 * n},{90 + n % 3},{mib(n)}"),
+    "a name in two spellings": lines(
+        "time,pod,rss_mib", lambda n: f"{30 * n},{'web' if n else 'WEB.'},{mib(n)}"
+    ),
     "a repeated header": lines(
         "time,rss_mib", lambda n: f"{30 * n},{mib(n)}" + "\ntime,rss_mib" * (n % 9 == 8)
     ),
@@ -117,8 +120,12 @@ def test_the_clock_and_the_memory_are_found(diagnose, export):
         (lines("epoch,batch,rss_mib", lambda n: f"{n // 40},{n % 40},{mib(n)}"), "sample"),
         (lines("", lambda n: f"Epoch {n}/120\n9/9 - 30s - loss: 0.1\nRSS: {mib(n)} MiB"), "epoch"),
         (lines("", lambda n: f"GPU 0 memory used: {mib(n)} MiB / 16000 MiB"), "sample"),
+        (lines("epoch_time,rss_mib", lambda n: f"{29 + n % 3},{mib(n)}"), "sample"),
+        (lines("", lambda n: f"Memory usage after epoch {n}: {mib(n)} MiB"), "epoch"),
+        (lines("", lambda n: f"step {n}: using {mib(n)} MiB of memory"), "sample"),
+        (lines("", lambda n: f"VmRSS:\t {mib(n) * 1024:.0f} KiB\nVmSize:\t {n}00 kB"), "sample"),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_without_a_clock_there_is_no_rate_per_hour(diagnose, text, unit):
     result = diagnose(text)
@@ -149,6 +156,10 @@ SEVERAL_SERIES = {
     "a pod that starts late": lines(
         "Time,b,a", lambda n: f"{at(n)},{f'{mib(n)} MiB' * (n > 1500)},500 MiB", 1700
     ),
+    "unformatted pods": lines(
+        "Time,trainer-a,trainer-b", lambda n: f"{at(n)},{mib(n) * MIB:.0f},{500 * MIB}"
+    ),
+    "cards in one line": lines("", lambda n: f"{at(n)} cuda:0 used {mib(n)}MiB, cuda:1 used 9MiB"),
     "ranks in a log": lines(
         "", lambda n: f"{at(n)} [rank 0] rss={mib(n)}MiB\n{at(n)} [rank 1] rss=500MiB"
     ),
