@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import click
 
+from memwatch.cli.address_space import load_numpy_if_limited
 from memwatch.cli.bisect_command import bisect_command
 from memwatch.cli.diagnose_command import diagnose_command
 from memwatch.cli.list_command import list_command
@@ -48,6 +49,7 @@ def memwatch() -> None:
     Exit codes: 0 passed, 1 a leak or a regression, 2 bad usage or an unreadable input,
     3 a scenario or memwatch itself failed, 4 inconclusive.
     """
+    load_numpy_if_limited()
 
 
 def main() -> NoReturn:
@@ -95,7 +97,7 @@ def _fail(error: Exception, *, verbose: bool) -> int:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EPIPE):
         message = f"cannot write the output: {error.strerror}; free some space or send it elsewhere"
     elif isinstance(error, MemoryError):
-        message = "memwatch ran out of memory; raise its limit, or give it a smaller file"
+        message = "out of memory; raise the memory limit, or give a smaller file"
     elif isinstance(error, ImportError):
         message = f"cannot load a library: {cause}; check the installation and any `ulimit -v`"
     else:

@@ -63,6 +63,11 @@ def _judge_curve(
     if parts:
         between = [Between(part.started.first, judged(part)) for part in parts]
         result = with_falls(result, between, log, whole.started.instrument.resolution)
+        # A late restart is no exit, so the forecast starts from the end of the last run.
+        end = between[-1].first + between[-1].result.iterations
+        if result.log and result.log.falls and end > result.iterations:
+            samples = [sample for sample in whole.series.samples() if sample.iteration <= end]
+            result = replace(result, samples=samples, iterations=samples[-1].iteration)
     note = "a curve cannot tell live memory from fragmentation, or name a line; `memwatch run` can"
     result = replace(result, notes=[*result.notes, note] if result.exit_code else result.notes)
     return with_forecast(result, journal.started.limit)

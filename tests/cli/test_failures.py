@@ -51,6 +51,15 @@ def test_a_library_that_cannot_load_has_a_traceback_only_on_request(project, fla
     assert ("Traceback" in done.stderr) == bool(flags)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems ignore the limit")
+@pytest.mark.parametrize("kib", [100_000, 130_000])
+def test_a_small_address_space_is_never_a_leak(project, kib):
+    limited = ("sh", "-c", f'ulimit -v {kib}; exec "$@"', "sh")
+    project.write("flat.csv", "time,rss_mib\n" + "".join(f"{n},900\n" for n in range(50)))
+    done = project.call(*limited, *project.command, "diagnose", "flat.csv")
+    assert (done.returncode, len(done.stderr.splitlines())) in ((3, 1), (0, 0))
+
+
 def test_a_run_of_many_epochs_is_summarised(project):
     samples = made.samples(made.even(10_000, 10), heap=lambda i: 64 * i)
     save_run(made.run(judge("step", samples, made.EXACT)), project.folder / "run.json")

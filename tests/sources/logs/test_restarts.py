@@ -51,6 +51,11 @@ def test_falls_that_thinning_may_hide_are_not_counted_as_all(diagnose):
     assert (result.verdict, result.summary[:9]) == ("leak", "at least ")
 
 
+def test_the_forecast_starts_from_the_last_run(diagnose):
+    result = diagnose(sawtooth(leaking, pause=3), limit=15_000 * MIB)
+    assert result.forecast.seconds == pytest.approx(51 * 60, rel=0.1)
+
+
 def test_a_count_that_starts_again_is_a_restart(diagnose):
     text = "epoch,rss_mib\n" + "".join(f"{n % 40},{leaking(n % 40)}\n" for n in range(120))
     result = diagnose(text)
