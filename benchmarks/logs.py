@@ -1,4 +1,6 @@
-"""`memwatch diagnose` on a million lines of each format, and on ten million.
+"""`memwatch diagnose` on a million lines of each format, and on ten times as many.
+
+An argument replaces the million.
 
 Beside it stands a bare Python loop that splits the same lines, as a measure of the machine.
 Times are processor time, start-up included.
@@ -6,6 +8,7 @@ Times are processor time, start-up included.
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from datetime import datetime, timedelta
@@ -70,9 +73,9 @@ def measure(path):
 
 
 def main():
-    rows = []
+    rows, fewer = [], int(sys.argv[1]) if sys.argv[1:] else 1_000_000
     for pair in (tensorflow, tensorflow_net, mprof, csv, dated_csv, training_log):
-        for lines in (1_000_000, 10_000_000):
+        for lines in (fewer, 10 * fewer):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "log")
                 with path.open("w") as file:

@@ -117,6 +117,7 @@ def memory_columns(table: Table, others: set[int], choices: Choices, name: str) 
     if not chosen:
         raise no_memory_column(table, others, name)
     for column in chosen:
+        column.cell_units = set(filter(_SURE_SIZE_UNIT.fullmatch, cell_units(table, column.index)))
         fitting = [limit for limit in limits if _place(limit.title) == _place(column.title)]
         column.limit = fitting[0] if len(fitting) == 1 else None
     return chosen

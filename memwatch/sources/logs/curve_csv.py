@@ -42,6 +42,11 @@ class CsvReader:
         self._clock = choose_clock(table, self._labels, choices.time_column, name)
         self._labels = [index for index in self._labels if index not in self._clock.columns]
         self._columns = columns.memory_columns(table, self._used(), choices, name)
+        # A column that is empty so far, such as one for remarks, may never hold memory.
+        expected = (
+            c.is_named or names.is_pod(c.title) or c.unit or c.cell_units for c in self._columns
+        )
+        self._curves_in_a_row = max(1, sum(map(bool, expected)))
         self._cards = 1
         if not choices.by:
             self._find_unnamed_series()
@@ -123,8 +128,7 @@ class CsvReader:
                     numbers_rows=self._clock.numbers_rows,
                 )
             self._series[key] = series
-            expected = [c for c in self._columns if c.is_named or names.is_pod(c.title)]
-            check_series_count(len(self._series) * max(1, len(expected)), self._name)
+            check_series_count(len(self._series) * self._curves_in_a_row, self._name)
         if len(self._by_spelling) < _MOST_SPELLINGS:
             self._by_spelling[spelling] = self._series[key]
         return self._series[key]
@@ -157,8 +161,9 @@ class CsvReader:
                 raise MemwatchError(
                     f"{self._name}, line {oddity.first_line:,}: this and {oddity.count - 1:,} more "
                     "rows have no readable time or size; write times as seconds or ISO 8601, "
-                    "or choose other columns with --time-column and --column"
+                    "give --unit for bare figures, or choose with --time-column and --column"
                 )
+        check_series_count(len(found), self._name)
         if not found:
             if empty := [c.title for c in self._columns if c.is_named and not table.cells(c.index)]:
                 raise MemwatchError(

@@ -201,6 +201,12 @@ TWO_LABELS = lines(
             {"unit": 1024},
             "leak",
         ),
+        (
+            lines("time,rss", lambda n: f"{n},{mib(n) if n < 90 else f'{mib(n) / 1024}Gi'}"),
+            "--unit",
+            {"unit": MIB},
+            "leak",
+        ),
         (UNNAMED, "--by", {"by": ("none",)}, "clean"),
         (
             lines("tick,rss_mib", lambda n: f"{30 * n},{mib(n)}"),
@@ -215,7 +221,7 @@ TWO_LABELS = lines(
             "clean",
         ),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_file_with_two_readings_names_the_flag_that_settles_it(
     diagnose, text, flag, choice, verdict
