@@ -1,4 +1,6 @@
-"""`memwatch diagnose` on a million lines of each format, and on ten million.
+"""`memwatch diagnose` on a million lines of each format, and on ten times as many.
+
+An argument replaces the million.
 
 Beside it stands a bare Python loop that splits the same lines, as a measure of the machine.
 Times are processor time, start-up included.
@@ -6,8 +8,10 @@ Times are processor time, start-up included.
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from harness import MEMWATCH, print_table
@@ -45,6 +49,17 @@ def csv(number):
     return rows if number > 1 else f"time,memory_bytes\n{rows}"
 
 
+def dated_csv(number):
+    """Two pods, with a local date and a unit in each row."""
+    stamp = f"{datetime(2026, 3, 1) + timedelta(seconds=number):%d %b %Y %H:%M:%S}"
+    rows = f"{stamp},web-0,{700 + number / 1000:.1f}Mi\n{stamp},web-1,700Mi\n"
+    return rows if number > 1 else f"time,pod,memory\n{rows}"
+
+
+def training_log(number):
+    return f"Epoch {number}: loss 0.1\nRSS: {700 + number / 1000:.1f} MB\n"
+
+
 def measure(path):
     started = time.process_time()
     with path.open() as file:
@@ -58,9 +73,9 @@ def measure(path):
 
 
 def main():
-    rows = []
-    for pair in (tensorflow, tensorflow_net, mprof, csv):
-        for lines in (1_000_000, 10_000_000):
+    rows, fewer = [], int(sys.argv[1]) if sys.argv[1:] else 1_000_000
+    for pair in (tensorflow, tensorflow_net, mprof, csv, dated_csv, training_log):
+        for lines in (fewer, 10 * fewer):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "log")
                 with path.open("w") as file:
