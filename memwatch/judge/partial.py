@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from memwatch.judge import thresholds
@@ -24,6 +25,8 @@ def judge_with_late_growth(samples: Sequence[Sample], judge_from: JudgeFrom) -> 
     if not half <= start < len(samples) - thresholds.FEWEST_LATE_SAMPLES:
         return whole
     onset = samples[start].iteration
+    if not _was_level_before(onset, samples, values):
+        return whole
     late = judge_from([replace(s, iteration=s.iteration - onset) for s in samples[start:]], onset)
     if late.verdict != "leak" and not late.caps:
         return whole
@@ -34,6 +37,16 @@ def judge_with_late_growth(samples: Sequence[Sample], judge_from: JudgeFrom) -> 
         judged_from=onset + late.judged_from,
         notes=[*late.notes, f"the growth began near {whole.unit} {onset:,}"],
     )
+
+
+def _was_level_before(onset: int, samples: Sequence[Sample], values: Sequence[float]) -> bool:
+    """The last part of a curve that keeps slowing also looks steady, when it is seen alone."""
+    iterations = [sample.iteration for sample in samples]
+    length = iterations[-1] - onset
+    before = thresholds.LEVEL_SHARE * length
+    earlier, at_onset = np.interp([onset - before, onset], iterations, values)
+    late_pace = (max(values) - at_onset) / length
+    return bool((at_onset - earlier) / before < thresholds.STRETCH_PACE * late_pace)
 
 
 def with_ended_growth(whole: Result, instrument: Instrument, judge_from: JudgeFrom) -> Result:

@@ -144,7 +144,7 @@ def test_without_room_for_a_copy_it_does_less_and_says_so(monkeypatch):
             time.sleep(0.002)
             job.step()
     diagnosis = job.result.diagnosis
-    assert "kept.append" in diagnosis.sites[0].code and not diagnosis.complete
+    assert "kept.append" in diagnosis.sites[0].source and not diagnosis.complete
     assert any(gap.endswith("because it is full") for gap in diagnosis.missing)
 
 
