@@ -48,6 +48,11 @@ strict_option = click.option(
 allow_known_option = click.option(
     "--allow-known/--no-allow-known", default=None, help="Accept a framework's own known leaks."
 )
+python_option = click.option(
+    "--python",
+    metavar="INTERPRETER",
+    help="Measure in this Python's environment. Nothing is installed into it.",
+)
 timeout_option = click.option(
     "--timeout", type=SECONDS, help="End a scenario that takes longer than this."
 )

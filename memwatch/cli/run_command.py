@@ -45,6 +45,7 @@ from memwatch.model.options import Preset
     "--tensor-log", is_flag=True, help="Also capture and diagnose TensorFlow's memory log."
 )
 @click.option("--jobs", "-j", type=int, metavar="N", help="Scenarios to run at once.")
+@outputs.python_option
 @outputs.timeout_option
 @click.option("--max-memory", type=SIZE, help="End a scenario whose processes use more than this.")
 @click.option("--spawn", is_flag=True, help="Start each worker as a new interpreter, not a fork.")
@@ -65,6 +66,7 @@ def run_command(
     verbose: bool,
     jobs: int | None,
     spawn: bool,
+    python: str | None,
     **options: Any,
 ) -> int:
     """Measure each TARGET and give it a verdict.
@@ -92,7 +94,7 @@ def run_command(
     view = ProgressView(make_console(stderr=True), verbose=verbose)
     try:
         jobs = settings.jobs if jobs is None else jobs
-        with Runner(jobs=jobs, spawn=spawn, observer=view) as runner, view:
+        with Runner(jobs=jobs, spawn=spawn, observer=view, python=python) as runner, view:
             run = runner.run(request.plan(runner), request.gate)
     except Interrupted as interrupted:
         delivery.deliver(request.completed(interrupted.run))

@@ -56,6 +56,7 @@ class _WatchCommand(click.Command):
     metavar="FILE",
     help="Save the model to FILE, then stop the job before it reaches the memory limit.",
 )
+@outputs.python_option
 @outputs.explain_option
 @outputs.record_option
 @click.option("--trace", type=PATH, metavar="FILE", help="Write a timeline that Perfetto opens.")
@@ -95,7 +96,7 @@ def watch_command(
     after_dashes = click.get_current_context().meta[_AFTER_DASHES]
     is_script = bool(words) and (is_module or not after_dashes or words[0].endswith(".py"))
     if is_script:
-        _check_script(words[0], is_module)
+        _check_script(words[0], is_module, is_our_python=flags["python"] is None)
     options = _options(is_script, [*words[:1], json_file], flags)
     inputs = tuple(map(Path, words[:1]))
     delivery = outputs.Outputs(json_file, report, verbose=verbose, inputs=inputs, stderr=True)
@@ -116,7 +117,7 @@ def watch_command(
 def _options(is_script: bool, kept: list[Any], flags: dict[str, Any]) -> Options:
     from memwatch.session.job_files import check_job_files
 
-    for flag in () if is_script else ("trace", "trace-calls", "checkpoint"):
+    for flag in () if is_script else ("trace", "trace-calls", "checkpoint", "python"):
         if flags[flag.replace("-", "_")]:
             raise MemwatchError(f"--{flag} cannot work from outside; use `memwatch watch SCRIPT`")
     for name in ("record", "trace", "checkpoint"):
@@ -127,11 +128,11 @@ def _options(is_script: bool, kept: list[Any], flags: dict[str, Any]) -> Options
     return options
 
 
-def _check_script(script: str, is_module: bool) -> None:
+def _check_script(script: str, is_module: bool, *, is_our_python: bool) -> None:
     if is_module:
         package = script.partition(".")[0]
         here = os.path.isfile(f"{package}.py") or os.path.isdir(package)
-        if not package or not (here or importlib.util.find_spec(package)):
+        if not package or not (here or not is_our_python or importlib.util.find_spec(package)):
             raise MemwatchError(f"no module named {script}; run from its folder, or give a path")
     elif not os.path.exists(script) and shutil.which(script):
         raise MemwatchError(f"{script} is not a script; give the script alone, or put -- before it")

@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from memwatch.explain import native_reading
 from memwatch.explain.allocations import Allocation, TracerUnavailable, most_iterations
 from memwatch.explain.loop import ExplainedLoop
 from memwatch.explain.native_reading import Rows, Totals
+from memwatch.module_command import module_command
 
 NATIVE = "native allocations"
 NAMING_SECONDS = 90.0
@@ -97,7 +97,7 @@ def _difference(short: Totals, long: Totals, n: int, rate: float) -> list[Alloca
 
 def _with_frame_names(files: list[Path]) -> list[Totals]:
     """In a process of its own, because TensorFlow's symbols take hundreds of megabytes for good."""
-    command = [sys.executable, "-P", "-m", native_reading.__name__, *map(str, files)]
+    command = [*module_command(native_reading.__name__), *map(str, files)]
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=NAMING_SECONDS

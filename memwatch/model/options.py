@@ -40,6 +40,9 @@ class Tolerance(Struct, frozen=True, omit_defaults=True):
 class Options(Struct, frozen=True, kw_only=True):
     """The options of every command. Each command uses the ones that apply to it."""
 
+    python: str | None = None
+    """The interpreter of a watched script, if it is not memwatch's own."""
+
     # What passes.
     tolerance: Tolerance = Tolerance()
     strict: bool = False

@@ -4,7 +4,6 @@ import contextlib
 import os
 import socket
 import subprocess
-import sys
 import threading
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from memwatch.agent.steps import launcher_main
 from memwatch.channel import Channel
 from memwatch.errors import MemwatchError
 from memwatch.frameworks import registry
+from memwatch.processes.interpreter import Interpreter
 from memwatch.processes.listener import Listener, private_folder
 
 _POLL_SECONDS = 0.05
@@ -24,8 +24,11 @@ class Stopped(Exception):
 class Launcher:
     """It starts to import at once, in the background. Several threads may use it."""
 
-    def __init__(self, preload: tuple[str, ...], stopping: threading.Event) -> None:
+    def __init__(
+        self, interpreter: Interpreter, preload: tuple[str, ...], stopping: threading.Event
+    ) -> None:
         self.preload, self.stopping = preload, stopping
+        self._python = interpreter.executable
         self.is_ready = False
         self._lock, self._cleanup = threading.Lock(), contextlib.ExitStack()
         self._channel: Channel | None = None
@@ -33,8 +36,7 @@ class Launcher:
         self._listener = self._cleanup.enter_context(contextlib.closing(Listener(self.scratch)))
         self._log = self.scratch / "launcher.log"
         defaults = {k: v for f in registry.SUPPORTED for k, v in f.worker_environment.items()}
-        # -P: a keras.py in the current folder must not be what gets imported.
-        python = [sys.executable, "-P", "-m", launcher_main.__name__]
+        python = interpreter.command(launcher_main.__name__)
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
                 [*python, str(self.scratch), self._listener.address, *preload],
@@ -94,14 +96,15 @@ class Launcher:
         lines = self._log.read_text(errors="replace").splitlines() if self._log.exists() else []
         raise MemwatchError(
             f"{self.title} could not be imported ({lines[-1] if lines else f'exit {code}'}); "
-            f"check `python -c 'import {', '.join(self.preload) or 'memwatch'}'`"
+            f"check `{self._python} -c 'import {', '.join(self.preload) or 'msgspec, psutil'}'`"
         )
 
 
 class Launchers:
     """One launcher for each set of modules to import, started when it is first needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, interpreter: Interpreter) -> None:
+        self.interpreter = interpreter
         self._stopping, self._lock = threading.Event(), threading.Lock()
         self._by_preload: dict[tuple[str, ...], Launcher] = {}
 
@@ -118,7 +121,7 @@ class Launchers:
             if self._stopping.is_set():
                 raise Stopped
             if preload not in self._by_preload:
-                self._by_preload[preload] = Launcher(preload, self._stopping)
+                self._by_preload[preload] = Launcher(self.interpreter, preload, self._stopping)
             return self._by_preload[preload]
 
     def stop(self) -> None:

@@ -8,15 +8,15 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Protocol, Self
 
-from memwatch.agent.environment import describe_environment
 from memwatch.agent.steps.worker_session import WorkerSession
 from memwatch.errors import MemwatchError
 from memwatch.gate.comparison import Gate
 from memwatch.gate.shards import merged_environment
 from memwatch.model import Environment, Result, Run
 from memwatch.model.options import Options
-from memwatch.model.targets import Listing, Registered, Target
+from memwatch.model.targets import Builtin, Listing, ModelFile, Registered, Target
 from memwatch.probes.limits import available_cores, available_memory
+from memwatch.processes.interpreter import find_interpreter
 from memwatch.processes.launcher import Launchers, Stopped
 from memwatch.processes.worker import Limits, WorkerFailed
 from memwatch.session.observer import Observer
@@ -51,13 +51,19 @@ class Runner:
     """A context manager. Each framework is imported once, when the first worker needs it."""
 
     def __init__(
-        self, *, jobs: int | None = None, spawn: bool = False, observer: Observer | None = None
+        self,
+        *,
+        jobs: int | None = None,
+        spawn: bool = False,
+        observer: Observer | None = None,
+        python: str | None = None,
     ) -> None:
         if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
             raise MemwatchError(f"jobs is {jobs!r}; give 1 or more, or leave it out")
         self._jobs, self._spawn, self._observer = jobs, spawn, observer or Observer()
         self._memory = _MEMORY_SHARE * available_memory()
-        self._launchers = Launchers()
+        self._interpreter = find_interpreter(python)
+        self._launchers = Launchers(self._interpreter)
 
     def __enter__(self) -> Self:
         return self
@@ -84,6 +90,8 @@ class Runner:
     def workers_for(self, target: Target, limits: Limits) -> WorkerFactory:
         printed = functools.partial(self._observer.printed, target.name)
         imports = imported_packages(target)
+        if isinstance(target, Builtin | ModelFile):
+            self._interpreter.require(imports, target.name)
         return WorkerFactory(self._launchers, limits, imports, self._spawn, printed)
 
     def run(self, plan: list[tuple[Target, Options]], gate: Gate | None = None) -> Run:
@@ -112,7 +120,7 @@ class Runner:
                 raise
         environments = [task.environment for task in tasks if task.environment]
         run = Run(
-            environment=merged_environment(environments or [describe_environment()]),
+            environment=merged_environment(environments or [self._interpreter.environment()]),
             interrupted=bool(signals),
             results=[result for task in tasks for result in task.results],
         )

@@ -3,15 +3,13 @@
 import contextlib
 import os
 import signal
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 
 import psutil
 
-from memwatch.agent.environment import describe_environment
-from memwatch.agent.job.command import JobSetup, agent_arguments, own_search_path
+from memwatch.agent.job.command import JobSetup, agent_arguments
 from memwatch.agent.job.script import Script
 from memwatch.errors import MemwatchError
 from memwatch.model import Environment, Run
@@ -19,6 +17,7 @@ from memwatch.model.events import Ended, Limit, Noted, Started
 from memwatch.model.options import Options
 from memwatch.probes.process import read_process
 from memwatch.probes.room import find_limit
+from memwatch.processes.interpreter import find_interpreter
 from memwatch.processes.job import JobProcess, running_job
 from memwatch.processes.listener import Listener, private_folder
 from memwatch.session.recording import Recording
@@ -35,6 +34,7 @@ _AGENT_GONE = (
 
 
 def watch_script(script: Script, options: Options) -> Run:
+    python = find_interpreter(options.python)
     began, limit = time.monotonic(), find_limit(options.limit)
     with contextlib.ExitStack() as stack:
         try:
@@ -55,9 +55,9 @@ def watch_script(script: Script, options: Options) -> Run:
 
         explains = options.explain is not False
         started = Started.of(
-            "job", script.name, options, describe_environment(), limit, explains=explains
+            "job", script.name, options, python.environment(), limit, explains=explains
         )
-        command = [sys.executable, *agent_arguments(setup, own_search_path())]
+        command = [python.executable, *agent_arguments(setup, python.agent_path())]
         run = _supervise(command, started, options, follow)
         return with_timeline(run, spool, options, pids[0]) if options.records_spans else run
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -27,7 +26,10 @@ class WorkerFactory:
     @property
     def launcher(self) -> Launcher:
         """Reading this starts the import of the target's framework."""
-        return self.launchers.get(() if self.spawn else registry.modules_to_preload(self.imports))
+        modules = registry.modules_to_preload(self.imports)
+        # Keras may have another back end than its default one, which is then not installed.
+        can_preload = not self.spawn and all(map(self.launchers.interpreter.has, modules))
+        return self.launchers.get(modules if can_preload else ())
 
     @contextlib.contextmanager
     def worker(self, variables: dict[str, str] | None = None) -> Iterator[Worker]:
@@ -39,11 +41,10 @@ class WorkerFactory:
         ) as worker:
             # The current folder comes first, as under `python -m`, unless it could then hide a
             # framework that the worker has yet to import.
-            here = os.getcwd()
-            is_safe = worker.forked or not registry.modules_to_preload(self.imports)
-            worker.call(
-                WorkerSession.set_search_path, [here, *sys.path] if is_safe else [*sys.path, here]
-            )
+            here, path = os.getcwd(), self.launchers.interpreter.worker_path()
+            is_preloaded = worker.forked and launcher.preload
+            is_safe = is_preloaded or not registry.modules_to_preload(self.imports)
+            worker.call(WorkerSession.set_search_path, [here, *path] if is_safe else [*path, here])
             yield worker
 
     @contextlib.contextmanager

@@ -15,6 +15,7 @@ from memwatch.agent.process_tree import adopt_orphans, kill_family
 from memwatch.agent.steps import worker_main
 from memwatch.channel import Channel
 from memwatch.frameworks import registry
+from memwatch.module_command import module_command
 from memwatch.probes.process import family
 
 
@@ -93,7 +94,7 @@ class _Launcher:
             worker = _Forked(folder, address, self._channel)
         else:
             worker = subprocess.Popen(
-                [sys.executable, "-P", "-m", worker_main.__name__, folder, address],
+                [*module_command(worker_main.__name__), folder, address],
                 env=os.environ | (spawn_with or {}),
                 start_new_session=True,
             )
