@@ -1,4 +1,4 @@
 """The built-in workloads, installed as `memwatch.scenarios`.
 
-Each imports TensorFlow in its set-up, so that listing them stays quick.
+Each imports its framework in its set-up, so that listing them stays quick.
 """

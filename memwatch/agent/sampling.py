@@ -13,6 +13,7 @@ def take_sample(sampler: Sampler, iteration: int, seconds: float) -> Sample:
     return replace(
         sampler.sample(iteration, seconds),
         device=registry.device_bytes(),
+        device_reserved=registry.reserved_device_bytes(),
         functions=registry.registered_functions(),
     )
 

@@ -4,12 +4,14 @@ import re
 from collections.abc import Sequence
 
 from memwatch.explain.allocations import Allocation
+from memwatch.frameworks import registry
 from memwatch.frameworks.protocol import CatalogueEntry
 
 
 class Catalogue:
     def __init__(self, entries: Sequence[CatalogueEntry]) -> None:
         self._entries = entries
+        self._frameworks = {entry.framework for entry in entries}
         self._matches: dict[object, CatalogueEntry | None] = {}
 
     def named(self, name: str | None) -> CatalogueEntry | None:
@@ -31,8 +33,19 @@ class Catalogue:
             for (file, _), function in zip(allocation.stack, functions, strict=True)
         ]
         frames = "\n".join([*python, *allocation.native])
-        for entry in self._entries:
-            for option in entry.fingerprint:
-                if all(re.search(pattern, frames) for pattern in option):
-                    return entry
+        # TensorFlow and JAX share XLA's C++ frames, so the Python frames decide whose it is.
+        owner = self._nearest_framework(allocation)
+        matches = [
+            entry
+            for entry in self._entries
+            if owner in (None, entry.framework)
+            and any(all(re.search(p, frames) for p in option) for option in entry.fingerprint)
+        ]
+        return matches[0] if len({entry.framework for entry in matches}) == 1 else None
+
+    def _nearest_framework(self, allocation: Allocation) -> str | None:
+        for file, _ in allocation.stack if len(self._frameworks) > 1 else ():
+            for name in self._frameworks:
+                if registry.BY_MODULE[name].owns_file(file):
+                    return name
         return None

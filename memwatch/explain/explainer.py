@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from msgspec.structs import replace as amend
 
-from memwatch.explain import advice, leaks, packages, resources
+from memwatch.explain import advice, companions, leaks, packages, resources
 from memwatch.explain.allocations import Allocation, RoundsEnded, TracerUnavailable, most_iterations
-from memwatch.explain.heap_search import search_libraries
+from memwatch.explain.heap_search import search_libraries, search_own_objects
 from memwatch.explain.leaks import Cause, Held
 from memwatch.explain.line_deltas import line_that_gains
 from memwatch.explain.loop import ExplainedLoop
@@ -59,7 +59,7 @@ class Explainer:
         self._allocations: list[Allocation] = []
         self._held: list[Held] = []
         self._tensor_bytes: dict[Line, float] = {}
-        self._other_leaks: list[Leak] = []
+        self._other_leaks: dict[SignalName, Leak] = {}
         self._unheld, self._unheld_grows = _NO_OWN_HOLDER, list[Grower]()
         self._missing: list[str] = []
         self._caps = result.caps
@@ -73,7 +73,7 @@ class Explainer:
             leak = self._other_leak(signal)
             # Mappings with no line of their own come with some larger leak, as compiled code does.
             if leak.sites or signal == self._signal or signal != "mapped":
-                self._other_leaks.append(leak)
+                self._other_leaks[signal] = leak
         if self._gross:
             python_rate = self._rates.get("python_heap", 0)
             findings = trace_python(self._loop, self._gross, python_rate)
@@ -85,11 +85,15 @@ class Explainer:
             self._link_by_rate([held for held in self._held if not (held.lines or held.entry)])
             if any(self._is_open(cause) for cause in self._causes()):
                 self._search_libraries(findings.iterations)
+        elif any(self._signal in entry.signals for entry in self._loop.objects.catalogue):
+            search, _ = search_own_objects(self._loop, 0, self._most(self._signal))
+            self._held = list(map(Held, search.result().holders))
         return self.so_far()
 
     def look_at_native(self) -> Diagnosis:
         """Whatever Python's allocations left unexplained."""
-        if self._shortfall() > 1 - _ENOUGH:
+        is_estimate = any(cause.entry and cause.entry.spans_lines for cause in self._causes())
+        if is_estimate or self._shortfall() > 1 - _ENOUGH:
             python = self._allocations
             try:
                 users_own = any(cause.held for cause in self._reported())
@@ -234,9 +238,10 @@ class Explainer:
                 self._describe_unheld(cause)
                 if not cause.entry and cause.lines:
                     cause.package = self._packages.get(cause.lines.most_common(1)[0][0])
-        others = self._other_leaks
         # The objects that come with each leaked thread or descriptor are no second leak.
-        taken = {(site.file, site.line) for leak in others for site in leak.sites}
+        taken = {
+            (site.file, site.line) for leak in self._other_leaks.values() for site in leak.sites
+        }
         found = [
             leak
             for leak in (
@@ -244,6 +249,9 @@ class Explainer:
             )
             if leak.holder or leak.known or not taken & {(s.file, s.line) for s in leak.sites}
         ]
+        found, others = companions.joined(
+            found, self._other_leaks, self._held, self._loop.catalogue
+        )
         if traced > _TOO_MUCH * self._gross:
             found.sort(key=lambda leak: not leak.sites)
         found = found + others if self._signal in HEAP_SIGNALS else others + found

@@ -38,6 +38,8 @@ class Growing(Struct, frozen=True):
     rebound_gain: float | None
     """Where a name was bound to a new object: how much larger that is, per iteration."""
     contents: Contents
+    known_leak: str | None = None
+    """The catalogue's entry that a framework recognises by what the holder gains."""
 
 
 class HolderSearch:
@@ -82,8 +84,16 @@ class HolderSearch:
                 gain -= self._gain(child)
         if gain >= _LEAST_BYTES:
             # No more items than before, yet more bytes: a name was bound to something larger.
+            fresh = [child for child in fresh if self._history_bytes(child) >= gain] or fresh
             rebound = fresh and self._added_items(node) <= 0 and len(fresh) <= _MOST_SIBLINGS
             yield (max(fresh, key=tree.totals.__getitem__) if rebound else node), gain
+
+    def _history_bytes(self, node: int) -> int:
+        """What a tensor keeps of how it was computed."""
+        value = self._tree.objects[node]
+        if not self._describer.is_tensor_type(type(value)):
+            return 0
+        return self._tree.sizes[node] - self._describer.tensor_bytes(value)
 
     def _describe(self, node: int, gain: int) -> Growing:
         value = self._tree.objects[node]
@@ -114,6 +124,7 @@ class HolderSearch:
             only_weak_references=bool(gained)
             and all(containers.is_a(new, weakref.ref) for new in gained),
             contents=self._contents(gained),
+            known_leak=self._describer.known_leak(links[-1].name, value, gained),
         )
 
     def _contents(self, gained: list[object]) -> Contents:

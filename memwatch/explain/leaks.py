@@ -98,7 +98,41 @@ def sort_into_causes(
             cause = causes[line]
         cause.allocations.append((line, allocation))
     _fold(in_framework, causes)
+    _recognise_by_holder(held, causes, catalogue)
+    _fold_into_pitfalls(causes)
     return sorted(causes.values(), key=lambda cause: -cause.rate)
+
+
+def _recognise_by_holder(
+    held: list[Held], causes: dict[object, Cause], catalogue: Catalogue
+) -> None:
+    """Some known leaks have no stack of their own, and show only in what a holder gains."""
+    for found in held:
+        entry = catalogue.named(found.growing.known_leak)
+        if entry is None or entry.name in causes:
+            continue
+        # Many holders can share one leak, as all parameters of a model do.
+        owners = [key for key, cause in causes.items() if _is_part_of(entry, cause)]
+        parts = [part for key in owners for part in causes.pop(key).allocations]
+        unseen = found.growing.bytes_per_iteration - Cause(parts).rate
+        if entry.spans_lines and unseen > Cause(parts).rate:  # until native memory is traced
+            parts.append((None, Allocation(unseen, 0, ())))
+        if parts:
+            causes[entry.name] = Cause(parts, found, entry)
+
+
+def _is_part_of(entry: CatalogueEntry, cause: Cause) -> bool:
+    if cause.entry or cause.held:
+        return not cause.entry and bool(cause.held and cause.held.growing.known_leak == entry.name)
+    return entry.spans_lines
+
+
+def _fold_into_pitfalls(causes: dict[object, Cause]) -> None:
+    """A compiled call also fills caches in C++, with no frame of the framework on the stack."""
+    for pitfall in [c for c in causes.values() if c.entry and c.entry.fault == "usage"]:
+        for line in pitfall.lines:
+            if line in causes and causes[line].rate < _LEAST_SHARE * pitfall.rate:
+                pitfall.allocations += causes.pop(line).allocations
 
 
 def _fold(rest: list[tuple[Line | None, Allocation]], causes: dict[object, Cause]) -> None:

@@ -30,6 +30,7 @@ class RuleBook:
 
     def __init__(self, describer: ObjectDescriber, classes_of: set[str] | None) -> None:
         self._describer, self._classes_of = describer, classes_of
+        self._history_bytes = describer.history_sizer()
         self.by_type_id: dict[int, Rules | None] = {}
 
     def rules_for(self, kind: type) -> Rules | None:
@@ -37,6 +38,9 @@ class RuleBook:
         if id(kind) not in self.by_type_id:
             self.by_type_id[id(kind)] = self._new_rules(kind)
         return self.by_type_id[id(kind)]
+
+    def _tensor_bytes(self, tensor: object) -> int:
+        return self._describer.tensor_bytes(tensor) + self._history_bytes(tensor)
 
     def _new_rules(self, kind: type) -> Rules | None:
         def derives(base: type) -> bool:
@@ -57,7 +61,7 @@ class RuleBook:
         if derives(types.FrameType):
             return Rules(size, _frame_referents, None, lambda f: not is_ours(f.f_code.co_filename))
         if self._describer.is_tensor_type(kind):
-            return Rules(self._describer.tensor_bytes, gc.get_referents, None)
+            return Rules(self._tensor_bytes, gc.get_referents, None)
         if (numpy := sys.modules.get("numpy")) and derives(numpy.ndarray):
             return Rules(size, _array_referents, None)
         if self._describer.is_graph_type(kind):

@@ -25,7 +25,9 @@ _WRAPPERS = tuple(
     _PACKAGE + path.replace("/", os.sep)
     for path in (
         "frameworks/hooks.py",
+        "frameworks/jax_support/hooks.py",
         "frameworks/keras_support/hooks.py",
+        "frameworks/torch_support/hooks.py",
         "agent/timeline/spans.py",
     )
 )

@@ -22,7 +22,7 @@ class Pass(Protocol):
 
 
 class Listener(Protocol):
-    def on_call(self, what: str, caller: FrameType) -> None: ...
+    def on_call(self, what: str, caller: FrameType, unit: str = "call") -> None: ...
     def on_pass(self, method: str, model: object, caller: FrameType) -> Pass | None: ...
     def on_error(self, error: Exception) -> None:
         """One of the other methods, or a method of a pass, has raised."""
@@ -47,6 +47,7 @@ def hook_call(
     what: str,
     listener: Listener,
     *,
+    unit: str = "call",
     is_pass: bool = False,
     ignores: Callable[[tuple[Any, ...]], bool] | None = None,
 ) -> None:
@@ -59,7 +60,7 @@ def hook_call(
         finished = False
         try:
             if outermost:
-                contained(listener, listener.on_call, what, sys._getframe(1))
+                contained(listener, listener.on_call, what, sys._getframe(1), unit)
                 this_thread.is_in_call = True
                 if is_pass:
                     this_thread.method, this_thread.reporter = method, None

@@ -1,5 +1,7 @@
 """The objects of all active frameworks, behind one describer."""
 
+from collections.abc import Callable, Sequence
+
 from memwatch.frameworks import registry
 from memwatch.frameworks.protocol import ObjectDescriber
 from memwatch.model import Grower
@@ -10,7 +12,12 @@ class FrameworkObjects(ObjectDescriber):
 
     def __init__(self) -> None:
         frameworks = registry.active()
-        self.catalogue = tuple(entry for framework in frameworks for entry in framework.catalogue())
+        self.catalogue = tuple(
+            entry
+            for framework in frameworks
+            for entry in framework.catalogue()
+            if entry.affects(framework.versions()[entry.framework])
+        )
         self._describers = [found for framework in frameworks if (found := framework.describer())]
 
     def is_tracing_file(self, file: str) -> bool:
@@ -25,6 +32,14 @@ class FrameworkObjects(ObjectDescriber):
     def tensor_bytes(self, value: object) -> int:
         owners = (d for d in self._describers if d.is_tensor_type(type(value)))
         return sum(describer.tensor_bytes(value) for describer in owners)
+
+    def history_sizer(self) -> Callable[[object], int]:
+        sizers = [(d.is_tensor_type, d.history_sizer()) for d in self._describers]
+        return lambda tensor: sum(size(tensor) for owns, size in sizers if owns(type(tensor)))
+
+    def known_leak(self, name: str, holder: object, gained: Sequence[object]) -> str | None:
+        found = (describer.known_leak(name, holder, gained) for describer in self._describers)
+        return next(filter(None, found), None)
 
     def is_graph_type(self, kind: type) -> bool:
         return any(describer.is_graph_type(kind) for describer in self._describers)

@@ -2,17 +2,19 @@
 
 import contextlib
 import itertools
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType, ModuleType
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from memwatch.frameworks.hooks import Listener
-from memwatch.model import Grower, KnownLeak, Result
+from memwatch.model import Grower, KnownLeak, Result, SignalName
+from memwatch.model.diagnosis import Fault
 from memwatch.model.targets import Workload
 
 _BATCHES = 2
@@ -23,7 +25,9 @@ class CatalogueEntry(Struct, frozen=True, forbid_unknown_fields=True):
 
     name: str
     title: str
-    fault: Literal["tensorflow", "usage"]
+    framework: str
+    """The name of its module."""
+    fault: Fault
     cause: str
     workaround: str
     reproduced_on: tuple[str, ...]
@@ -32,12 +36,31 @@ class CatalogueEntry(Struct, frozen=True, forbid_unknown_fields=True):
     holder: str | None = None
     """The kind of object that keeps this leak, if one does."""
     reports: tuple[str, ...] = ()
+    signals: tuple[SignalName, ...] = ()
+    """What grows with this leak besides the heap, and so is no leak of its own."""
+    spans_lines: bool = False
+    """Whether its holder keeps native memory from every line that led to what it holds."""
+    since: str | None = None
+    fixed_in: str | None = None
+    """The first release of the framework that has this leak, and the first that has it no more."""
+
+    def affects(self, version: str | None) -> bool:
+        if not (self.since or self.fixed_in):
+            return True
+        release = _release(version or "")
+        is_fixed = self.fixed_in is not None and release >= _release(self.fixed_in)
+        return bool(release) and release >= _release(self.since or "0") and not is_fixed
 
     @property
     def known(self) -> KnownLeak:
         return KnownLeak(
             name=self.name, fault=self.fault, cause=self.cause, workaround=self.workaround
         )
+
+
+def _release(version: str) -> tuple[int, ...]:
+    numbers = re.match(r"\d+(\.\d+)*", version)
+    return tuple(map(int, numbers[0].split("."))) if numbers else ()
 
 
 @dataclass(frozen=True)
@@ -60,6 +83,7 @@ class ObjectDescriber(Protocol):
 
     def is_tracing_file(self, file: str) -> bool:
         """Whether a frame in this file means that a function is being traced into a graph."""
+        return False
 
     def is_tensor_type(self, kind: type) -> bool: ...
 
@@ -69,15 +93,27 @@ class ObjectDescriber(Protocol):
     def tensor_bytes(self, value: object) -> int:
         """The bytes of a tensor's data, and about how many native bytes it takes beyond that."""
 
+    def history_sizer(self) -> Callable[[object], int]:
+        """For one walk of the heap: the bytes that a tensor keeps of how it was computed."""
+        return lambda tensor: 0
+
+    def known_leak(self, name: str, holder: object, gained: Sequence[object]) -> str | None:
+        """The catalogue's entry for a holder of this name that has gained these objects."""
+        return None
+
     def is_graph_type(self, kind: type) -> bool:
         """Whether its objects hold graphs. A holder's path ends there."""
+        return False
 
-    def graph_kind(self, value: object) -> str: ...
+    def graph_kind(self, value: object) -> str:
+        return type(value).__name__
 
     def graph_size(self, value: object) -> int:
         """The number of its traces or ops so far."""
+        return 0
 
-    def graph_growth(self, value: object, before: int, iterations: int) -> Grower | None: ...
+    def graph_growth(self, value: object, before: int, iterations: int) -> Grower | None:
+        return None
 
 
 class Model(Protocol):
@@ -121,10 +157,13 @@ class Framework(Protocol):
     modules: tuple[str, ...]
     worker_environment: Mapping[str, str] = MappingProxyType({})
     """Default environment variables for workers."""
+    checkpoint_suffixes: tuple[str, ...] = ()
+    """The endings of the files that it can save a model to."""
 
     def versions(self) -> dict[str, str | None]:
         """By the name of the field in a run's `environment`."""
-        return {self.modules[0]: getattr(sys.modules.get(self.modules[0]), "__version__", None)}
+        found = {name: getattr(sys.modules.get(name), "__version__", None) for name in self.modules}
+        return {name: version and str(version) for name, version in found.items()}
 
     def owns_file(self, file: str) -> bool:
         """Whether this source file is the framework's, wherever it is installed."""
@@ -160,6 +199,10 @@ class Framework(Protocol):
 
     def device_bytes(self) -> int | None:
         """The bytes in use in its own pools. This never starts a device."""
+        return None
+
+    def reserved_device_bytes(self) -> int | None:
+        """The bytes that those pools have taken, in use or not."""
         return None
 
     def registered_functions(self) -> int | None:

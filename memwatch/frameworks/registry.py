@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Iterable
 
+from memwatch.frameworks.jax_support.framework import Jax
 from memwatch.frameworks.keras_support.framework import Keras
 from memwatch.frameworks.protocol import Framework
 from memwatch.frameworks.tensorflow_support.framework import TensorFlow
+from memwatch.frameworks.torch_support.framework import Torch
 
-SUPPORTED: tuple[Framework, ...] = (TensorFlow(), Keras())
+SUPPORTED: tuple[Framework, ...] = (TensorFlow(), Torch(), Jax(), Keras())
 BY_MODULE = {module: framework for framework in SUPPORTED for module in framework.modules}
 
 
@@ -38,6 +40,10 @@ def import_time_settings() -> dict[str, str]:
 
 def device_bytes() -> int | None:
     return _total(framework.device_bytes() for framework in active())
+
+
+def reserved_device_bytes() -> int | None:
+    return _total(framework.reserved_device_bytes() for framework in active())
 
 
 def registered_functions() -> int | None:

@@ -36,7 +36,7 @@ def judge_early(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Ear
     is_preparing = (
         loop.unit == "second"
         and loop.seconds < thresholds.LOADING_SECONDS
-        and bool(journal.environment.tensorflow or journal.environment.keras)
+        and journal.environment.has_framework
     )
     certain = result if _is_sure(result, loop, smaller) else None
     return EarlyVerdicts(suspected, certain, is_preparing or may_be_a_cache(loop, result))

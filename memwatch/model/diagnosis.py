@@ -4,6 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+Fault = Literal["tensorflow", "torch", "jax", "usage"]
+"""Whose fault a known leak is: that of a framework, or of the way in which it is used."""
+
 
 class Site(Struct, frozen=True, kw_only=True):
     """A line of the user's code, and the growth charged to it."""
@@ -37,7 +40,7 @@ class KnownLeak(Struct, frozen=True, kw_only=True):
     """A match in the catalogue."""
 
     name: str
-    fault: Literal["tensorflow", "usage"]
+    fault: Fault
     cause: str
     workaround: str
 

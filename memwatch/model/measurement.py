@@ -70,6 +70,8 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     child_memory: int | None = None
     device: int | None = None
     """Bytes in use in the framework's own pools, on GPUs and the CPU."""
+    device_reserved: int | None = None
+    """What those pools have taken, in use or not. TensorFlow does not tell."""
     descriptors: int | None = None
     threads: int | None = None
     children: int | None = None

@@ -119,9 +119,16 @@ class Environment(Struct, frozen=True, kw_only=True):
     python: str
     tensorflow: str | None = None
     keras: str | None = None
+    tf_keras: str | None = None
+    torch: str | None = None
+    jax: str | None = None
     allocator: str | None = None
     platform: str | None = None
     memwatch: str | None = None
+
+    @property
+    def has_framework(self) -> bool:
+        return any((self.tensorflow, self.keras, self.tf_keras, self.torch, self.jax))
 
 
 class Run(Struct, frozen=True, kw_only=True):

@@ -23,6 +23,12 @@ from memwatch.reports.log_wording import forecast_row, log_rows
 from memwatch.reports.text import Row, one_line
 from memwatch.units import counted, format_number, format_size
 
+_WHOSE = {
+    "tensorflow": "this is TensorFlow's",
+    "torch": "this is PyTorch's",
+    "jax": "this is JAX's",
+    "usage": "a known pitfall",
+}
 _MOST_SITES = 3
 _MOST_NAMES = 8
 _ESSENTIAL = ("allocated at", "held by", "try", "forecast")
@@ -218,7 +224,7 @@ def _one_leak_rows(leak: Leak, per_unit: str) -> Iterator[Row]:
         held_by = _holder(leak.holder, per_unit) if leak.holder else leak.unheld
         yield Row("held by", held_by, bool(leak.holder))
     if leak.known:
-        whose = "this is TensorFlow's" if leak.known.fault == "tensorflow" else "a known pitfall"
+        whose = _WHOSE[leak.known.fault]
         yield Row("known", f"{whose} ({leak.known.name}): {leak.known.cause}")
     if leak.package:
         yield Row("package", f"{leak.package.name} {leak.package.version}")

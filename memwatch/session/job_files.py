@@ -4,7 +4,7 @@ from pathlib import Path
 
 from memwatch.errors import MemwatchError
 from memwatch.files import check_writable
-from memwatch.frameworks.keras_support.checkpoint import check_checkpoint
+from memwatch.frameworks import registry
 from memwatch.model.options import Options
 
 
@@ -12,5 +12,10 @@ def check_job_files(options: Options) -> None:
     paths = [path for path in (options.record, options.trace, options.checkpoint) if path]
     if len(set(paths)) < len(paths):
         raise MemwatchError("two outputs have the same path; give each its own")
+    savers = [framework for framework in registry.SUPPORTED if framework.checkpoint_suffixes]
+    checkpoint = options.checkpoint
+    if checkpoint and not any(checkpoint.endswith(saver.checkpoint_suffixes) for saver in savers):
+        endings = (f"{' or '.join(s.checkpoint_suffixes)} for {s.title}" for s in savers)
+        raise MemwatchError(f"cannot save a model to {checkpoint}; end it in {', '.join(endings)}")
     for path in paths:
-        (check_checkpoint if path == options.checkpoint else check_writable)(Path(path))
+        check_writable(Path(path))

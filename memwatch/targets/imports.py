@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from memwatch.model.targets import Attribute, Registered, Snippet, Target, is_file
+from memwatch.model.targets import Attribute, Builtin, Registered, Snippet, Target, is_file
 
 _MOST_FILES = 200
 
@@ -25,7 +25,9 @@ def imported_packages(target: Target) -> set[str]:
                 return _in_sources([f"import {target.source}"], function, Path())
             path = Path(target.source)
             return _in_sources([_content(path)], function, path.parent)
-    return {"tensorflow"}  # built-in scenarios and model files
+        case Builtin() if (group := target.name.partition(".")[0]) in ("torch", "jax"):
+            return {group}
+    return {"tensorflow"}  # the other built-in scenarios and model files
 
 
 def _in_sources(pending: list[str | bytes], function: str, folder: Path) -> set[str]:

@@ -278,12 +278,13 @@ class Agent:
 
 def _save_checkpoint(path: str, model: object) -> str:
     """Returns what happened, in words."""
+    saver = next(f for f in registry.SUPPORTED if path.endswith(f.checkpoint_suffixes))
     try:
-        if any(framework.save_checkpoint(Path(path), model) for framework in registry.active()):
+        if saver in registry.active() and saver.save_checkpoint(Path(path), model):
             return f"the model is saved in {path}"
     except Exception as error:
         return f"no checkpoint could be saved: {error}"
-    return "no checkpoint could be saved, because the job has no built Keras model"
+    return f"no checkpoint could be saved, because the job has no built {saver.title} model"
 
 
 def _full_collections() -> int:

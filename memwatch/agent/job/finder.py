@@ -8,6 +8,7 @@ from memwatch.agent.job.agent import Agent
 from memwatch.agent.job.keras_pass import KerasLoops, KerasPass
 from memwatch.agent.job.loop import JobLoop
 from memwatch.explain.user_code import shown_path
+from memwatch.units import plural
 
 _MOST_SITES = 64
 _CALLS_OF_A_LOOP = 30
@@ -32,13 +33,13 @@ class LoopFinder:
         self._passes: dict[_Key, KerasLoops] = {}
         self._busiest: _Site | None = None
 
-    def on_call(self, what: str, caller: FrameType) -> None:
-        key, now = self._key(what, caller), self._agent.seconds
+    def on_call(self, what: str, caller: FrameType, unit: str = "call") -> None:
+        key, now = self._key(f"{plural(unit)} of {what}", caller), self._agent.seconds
         site = self._sites.get(key)
         if site is None:
             if len(self._sites) >= _MOST_SITES:
                 self._forget_a_site()
-            loop = self._agent.new_loop("call", f"calls of {what}{_place(key)}")
+            loop = self._agent.new_loop(unit, f"{key[0]}{_place(key)}")
             self._sites[key] = _Site(loop, now, threading.get_ident())
             return
         # Several calls in one loop body are one loop, which needs sampling only once.

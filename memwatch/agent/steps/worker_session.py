@@ -20,6 +20,7 @@ from memwatch.model.targets import Listing, ModelFile, Target, Workload
 
 STEP_LOOP = 1
 """The number of a step's only loop."""
+_MANY_MODULES = 200
 
 
 class WorkerSession:
@@ -30,7 +31,7 @@ class WorkerSession:
         self._cleanup = contextlib.ExitStack()
         atexit.register(self._cleanup.close)  # for a step that raises
         self._settings_at_start = registry.import_time_settings()
-        self._frozen_modules = registry.active_modules()
+        self._frozen_modules, self._frozen_count = registry.active_modules(), len(sys.modules)
         self.model: Model | None = None
         self.place(Workload())
 
@@ -127,8 +128,12 @@ class WorkerSession:
         self._cleanup.close()
 
     def _freeze_new_frameworks(self) -> None:
-        """A framework's objects would make the collection before each sample take 250 ms."""
-        if registry.active_modules() != self._frozen_modules:
-            self._frozen_modules = registry.active_modules()
+        """A framework's objects would make the collection before each sample take 250 ms.
+
+        PyTorch imports most of itself only when the first optimizer is made.
+        """
+        has_grown = len(sys.modules) > self._frozen_count + _MANY_MODULES
+        if has_grown or registry.active_modules() != self._frozen_modules:
+            self._frozen_modules, self._frozen_count = registry.active_modules(), len(sys.modules)
             gc.collect()
             gc.freeze()

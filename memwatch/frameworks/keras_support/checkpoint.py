@@ -6,16 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from memwatch.errors import MemwatchError
-from memwatch.files import check_writable
-
-_WEIGHTS_ONLY = ".weights.h5"
-
-
-def check_checkpoint(path: Path) -> None:
-    if not path.name.endswith((".keras", _WEIGHTS_ONLY)):
-        raise MemwatchError(f"Keras cannot save to {path}; end it in .keras or {_WEIGHTS_ONLY}")
-    check_writable(path)
+WEIGHTS_ONLY = ".weights.h5"
 
 
 def save_checkpoint(path: Path, model: Any) -> bool:
@@ -26,7 +17,7 @@ def save_checkpoint(path: Path, model: Any) -> bool:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
-        (model.save_weights if path.name.endswith(_WEIGHTS_ONLY) else model.save)(str(draft))
+        (model.save_weights if path.name.endswith(WEIGHTS_ONLY) else model.save)(str(draft))
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

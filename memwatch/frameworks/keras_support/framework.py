@@ -6,7 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 from memwatch.frameworks.hooks import Listener
-from memwatch.frameworks.keras_support.checkpoint import save_checkpoint
+from memwatch.frameworks.keras_support.checkpoint import WEIGHTS_ONLY, save_checkpoint
 from memwatch.frameworks.keras_support.hooks import hook_keras
 from memwatch.frameworks.protocol import Framework
 
@@ -16,6 +16,7 @@ _DEFAULT_BACKEND = "tensorflow"
 class Keras(Framework):
     title = "Keras"
     modules = ("keras", "tf_keras")
+    checkpoint_suffixes = (".keras", WEIGHTS_ONLY)
 
     def preload(self, module: str) -> tuple[str, ...]:
         backend = os.environ.get("KERAS_BACKEND", _DEFAULT_BACKEND)

@@ -1,18 +1,15 @@
 """TensorFlow as a `Framework`."""
 
 import contextlib
-import functools
 import os
 import sys
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from types import MappingProxyType, ModuleType
 from typing import Any
 
-import msgspec
-
 from memwatch.frameworks import hooks
+from memwatch.frameworks.catalogue_file import read_catalogue
 from memwatch.frameworks.protocol import CatalogueEntry, Framework, Model, Placement, RemedyTrial
 from memwatch.frameworks.tensorflow_support.model_files import load_model
 from memwatch.frameworks.tensorflow_support.models import KerasModel, is_keras_model
@@ -109,7 +106,7 @@ class TensorFlow(Framework):
         return TensorFlowObjects()
 
     def catalogue(self) -> Sequence[CatalogueEntry]:
-        return _catalogue()
+        return read_catalogue(__file__, "tensorflow", kernel=_BUILDS_A_KERNEL)
 
     def remedies(self) -> dict[str, RemedyTrial]:
         return {
@@ -123,17 +120,6 @@ class TensorFlow(Framework):
             ),
             "onednn_off": RemedyTrial.of_variable("TF_ENABLE_ONEDNN_OPTS", "0", _is_in_onednn),
         }
-
-
-@functools.cache
-def _catalogue() -> list[CatalogueEntry]:
-    table = tomllib.loads(Path(__file__).with_name("catalogue.toml").read_text(encoding="utf-8"))
-    for entry in table["leak"]:
-        entry["fingerprint"] = [
-            [_BUILDS_A_KERNEL if pattern == "{kernel}" else pattern for pattern in option]
-            for option in entry["fingerprint"]
-        ]
-    return msgspec.convert(table["leak"], list[CatalogueEntry])
 
 
 def _started_context() -> Any:

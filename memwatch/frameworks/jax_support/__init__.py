@@ -1,0 +1,1 @@
+"""JAX, on its own and under Keras."""

@@ -1,0 +1,1 @@
+"""PyTorch, on its own and under Keras."""

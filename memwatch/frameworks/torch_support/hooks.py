@@ -1,0 +1,57 @@
+"""Reporting PyTorch's module calls, optimizer steps and `DataLoader` epochs to the agent.
+
+`torch.compile` reads the Python code that runs under it, and would compile ours or break its graph
+there. So each hook is marked as code to skip, and does nothing while compiled code runs.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from memwatch.frameworks.hooks import Listener, contained, hook_call, this_thread
+
+
+def hook_torch(torch: Any, listener: Listener) -> None:
+    """An unknown version raises AttributeError before anything is changed."""
+    frames, loaders = torch._C._dynamo.eval_frame, torch.utils.data.dataloader
+    # The compiler reads the first as True. The second tells whether it is waiting for frames.
+    is_compiling, compiler = torch.compiler.is_dynamo_compiling, frames.get_eval_frame_callback
+
+    def before_step(optimizer: object, args: object, kwargs: object) -> None:
+        if not (is_compiling() or compiler() is not None or this_thread.is_in_call):
+            contained(listener, listener.on_call, "an optimizer's step", sys._getframe(1))
+
+    def hook(kind: Any, method: str, what: str, unit: str = "call") -> None:
+        plain = getattr(kind, method)
+        hook_call(kind, method, what, listener, unit=unit)
+        reporting = getattr(kind, method)
+
+        @functools.wraps(plain)
+        def outside_the_compiler(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return plain(self, *args, **kwargs)
+            is_quiet = this_thread.is_in_call or compiler() is not None
+            try:
+                return (plain if is_quiet else reporting)(self, *args, **kwargs)
+            except BaseException as error:
+                # The same as `hide_our_frame`, which the compiler would pick up.
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
+
+        _never_compile(frames, outside_the_compiler)
+        setattr(kind, method, outside_the_compiler)
+
+    _never_compile(frames, before_step)
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(before_step)
+    hook(torch.nn.Module, "__call__", "a module")
+    hook(loaders.DataLoader, "__iter__", "a DataLoader", "epoch")
+    hook(loaders._BaseDataLoaderIter, "__next__", "a DataLoader", "batch")
+
+
+def _never_compile(frames: Any, function: Callable[..., object]) -> None:
+    if hasattr(frames, "skip_code"):  # older releases
+        frames.skip_code(function.__code__)
+        return
+    strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+    frames.set_code_exec_strategy(function.__code__, strategy)
