@@ -5,7 +5,11 @@ BENCHMARKS := speed verdicts false_alarms calibration explanations gate logs \
 # The other keras.* scenarios show the same leak as this one, and take far longer to fingerprint.
 GATED := 'basic.*' 'func.*' keras.Conv2DLayer
 
-.PHONY: run test test-all lint gate baseline benchmarks
+# The other environments that tests/environments measures in.
+OTHERS := .venv/environments
+TESTED := $(addprefix $(OTHERS)/,tensorflow-2.15 tensorflow-2.16 torch-jax)
+
+.PHONY: run test test-all test-environments test-versions environments lint gate baseline benchmarks
 
 run: .venv/.run
 	$(BIN)/memwatch run --all --report reports/latest
@@ -13,8 +17,17 @@ run: .venv/.run
 test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
 
-test-all: .venv/.dev
+test-all: .venv/.dev environments
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-environments: .venv/.dev environments
+	$(BIN)/pytest -q -n 2 --dist loadfile -m slow tests/environments
+
+# The oldest pair is among the tests. On the newest pair, the whole built-in suite must pass.
+test-versions: test-environments $(OTHERS)/newest/.made
+	$(BIN)/memwatch run --all --python $(OTHERS)/newest
+
+environments: $(TESTED:%=%/.made)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -30,6 +43,22 @@ baseline: .venv/.run
 
 benchmarks: .venv/.benchmarks
 	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
+
+$(OTHERS)/tensorflow-2.15/.made: PAIR := 3.11 tensorflow-cpu==2.15.1
+$(OTHERS)/tensorflow-2.16/.made: PAIR := 3.12 tensorflow-cpu==2.16.2
+$(OTHERS)/newest/.made: PAIR := 3.13 tensorflow==2.22.0
+$(OTHERS)/torch-jax/.made: PAIR := 3.11 jax keras
+
+# tf_keras asks for `tensorflow`, which would be laid over tensorflow-cpu.
+$(OTHERS)/tensorflow-2.16/.made: THEN := --no-deps tf_keras==2.16.0
+# With pip, whose settings can point to a CPU build. The old pytest is for the plugin's test.
+$(OTHERS)/torch-jax/.made: THEN := torch==2.13.0 pytest==7.2.2 pluggy==1.0.0
+
+$(OTHERS)/%/.made: | .venv/.dev
+	$(BIN)/uv venv -q --clear --no-project --python $(firstword $(PAIR)) $(@D)
+	$(BIN)/uv pip install -q --python $(@D) $(wordlist 2,9,$(PAIR))
+	$(if $(THEN),$(BIN)/pip --python $(@D) install -q --no-compile $(THEN))
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,28 +1,29 @@
 """Prints known-leaks.md. Run it as: python docs/make_known_leaks.py > docs/known-leaks.md"""
 
 from memwatch.agent.builtin import builtin_scenarios
-from memwatch.frameworks.registry import SUPPORTED
+from memwatch.frameworks.registry import BY_MODULE, SUPPORTED
 from memwatch.units import format_size
 
 INTRODUCTION = """\
-# Known leaks in TensorFlow and Keras
+# Known leaks
 
-memwatch recognises each of these by its call stack. The tests run every one, and its work-around,
-on the installed TensorFlow. To try yours:
+memwatch recognises each of these by its call stack, or by what its holder gains. The tests run
+every one, and its work-around. To try them on your versions:
 
-    memwatch run 'pitfalls.*'
+    memwatch run 'pitfalls.*'    # TensorFlow and Keras
+    memwatch run 'torch.*'
+    memwatch run 'jax.*'
 
-Most have one root: eager TensorFlow builds and caches a kernel of about 36 KB for each distinct
+Most of TensorFlow's have one root: it builds and caches a kernel of about 36 KB for each distinct
 set of op attributes, and never evicts one. Anything that makes an attribute unique on each call
 therefore leaks, and `keras.backend.clear_session()` frees most of it. `--allow-known` accepts the
-leaks that are TensorFlow's, and never the pitfalls of usage.
+leaks that are a framework's own, and never the pitfalls of usage.
 
-The rates are those that the scenarios in [pitfalls.py](../scenarios/pitfalls.py) are marked with.
-This page is made by `make_known_leaks.py` from
-[the catalogue](../memwatch/frameworks/tensorflow_support/catalogue.toml).
+The rates are those that the [scenarios](../scenarios) are marked with. This page is made by
+`make_known_leaks.py` from the catalogue of each [framework](../memwatch/frameworks).
 
-| leak | per call | whose |
-| --- | ---: | --- |"""
+| leak | framework | per call | whose |
+| --- | --- | ---: | --- |"""
 FIXED = """
 ## Fixed by a release
 
@@ -32,17 +33,24 @@ The first release without the leak is 2.17.0, so require `tensorflow>=2.17.0`.
 `--package tensorflow==2.15.1..2.22.0`."""
 ENTRIES = [entry for framework in SUPPORTED for entry in framework.catalogue()]
 WHOSE = {"tensorflow": "TensorFlow's", "usage": "usage"}
+GROUPS = {"tensorflow": "pitfalls", "torch": "torch", "jax": "jax"}
 
 print(INTRODUCTION)
 for entry in ENTRIES:
-    mark = builtin_scenarios()[f"pitfalls.{entry.name}"].listing.expected_leak
+    scenario = builtin_scenarios().get(f"{GROUPS[entry.framework]}.{entry.name}")
+    mark = scenario and scenario.listing.expected_leak
+    rate = format_size(mark.bytes_per_iteration) if mark else "see below"
     link = f"[{entry.title}](#{entry.name.lower()})"
-    print(f"| {link} | {format_size(mark.bytes_per_iteration)} | {WHOSE[entry.fault]} |")
+    print(f"| {link} | {BY_MODULE[entry.framework].title} | {rate} | {WHOSE[entry.fault]} |")
 for entry in ENTRIES:
     print(f"\n## {entry.name}\n\n{entry.title}.\n")
     print(f"- **Cause:** {entry.cause}.\n- **Work-around:** {entry.workaround}.")
     print(f"- **Reproduced on:** {'; '.join(entry.reproduced_on)}.")
-    print(f"- **Scenarios:** `pitfalls.{entry.name}` and `pitfalls.{entry.name}Fixed`.")
+    name = f"{GROUPS[entry.framework]}.{entry.name}"
+    if entry.fixed_in:
+        print(f"- **Releases:** from {entry.since}, and fixed in {entry.fixed_in}.")
+    else:
+        print(f"- **Scenarios:** `{name}` and `{name}Fixed`.")
     if entry.reports:
         print(f"- **Similar public reports:** {', '.join(f'<{url}>' for url in entry.reports)}.")
 print(FIXED)

@@ -21,7 +21,7 @@ class Catalogue:
         return next((entry for entry in self._entries if entry.holder == kind), None)
 
     def match(self, allocation: Allocation) -> CatalogueEntry | None:
-        key = allocation.stack, allocation.functions, allocation.native
+        key = allocation.stack, allocation.functions, allocation.native, _mean_block(allocation)
         if key not in self._matches:
             self._matches[key] = self._first_match(allocation)
         return self._matches[key]
@@ -39,6 +39,7 @@ class Catalogue:
             entry
             for entry in self._entries
             if owner in (None, entry.framework)
+            and _has_its_blocks(entry, allocation)
             and any(all(re.search(p, frames) for p in option) for option in entry.fingerprint)
         ]
         return matches[0] if len({entry.framework for entry in matches}) == 1 else None
@@ -49,3 +50,15 @@ class Catalogue:
                 if registry.BY_MODULE[name].owns_file(file):
                     return name
         return None
+
+
+def _mean_block(allocation: Allocation) -> int:
+    blocks = allocation.blocks_per_iteration
+    return (
+        round(allocation.bytes_per_iteration / blocks) if allocation.small_object and blocks else 0
+    )
+
+
+def _has_its_blocks(entry: CatalogueEntry, allocation: Allocation) -> bool:
+    mean = _mean_block(allocation)
+    return not entry.block_bytes or any(abs(mean - size) <= 1 for size in entry.block_bytes)

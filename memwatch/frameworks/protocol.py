@@ -40,6 +40,8 @@ class CatalogueEntry(Struct, frozen=True, forbid_unknown_fields=True):
     """What grows with this leak besides the heap, and so is no leak of its own."""
     spans_lines: bool = False
     """Whether its holder keeps native memory from every line that led to what it holds."""
+    block_bytes: tuple[int, ...] = ()
+    """If given, the mean size of the blocks must be one of these. Kept tensors have another."""
     since: str | None = None
     fixed_in: str | None = None
     """The first release of the framework that has this leak, and the first that has it no more."""
@@ -54,7 +56,11 @@ class CatalogueEntry(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def known(self) -> KnownLeak:
         return KnownLeak(
-            name=self.name, fault=self.fault, cause=self.cause, workaround=self.workaround
+            name=self.name,
+            fault=self.fault,
+            cause=self.cause,
+            workaround=self.workaround,
+            fixed_in=self.fixed_in,
         )
 
 

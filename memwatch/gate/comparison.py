@@ -126,6 +126,9 @@ def _new_causes(old: BaselineEntry, result: Result, tolerance: float) -> Iterato
     if old.fingerprints is None or not (result.diagnosis and result.diagnosis.complete):
         return
     for leak in result.diagnosis.leaks:
+        # A fault of the framework's release is in every op, and older baselines name it otherwise.
+        if leak.known and leak.known.fixed_in:
+            continue
         tolerated = 0 < leak.bytes_per_iteration <= tolerance
         # The explainer leaves out a known leak of under 5%, so one near that comes and goes.
         marginal = leak.known and leak.share < _LEAST_KNOWN_SHARE

@@ -43,6 +43,8 @@ class KnownLeak(Struct, frozen=True, kw_only=True):
     fault: Fault
     cause: str
     workaround: str
+    fixed_in: str | None = None
+    """The first release of the framework without this leak."""
 
 
 class Package(Struct, frozen=True):

@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import os
+import re
 import sys
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -59,12 +61,16 @@ class Glibc(Allocator):
     instrument = Instrument("glibc", 4 << 10, resolution_per_thread=8 << 10)
 
     _CACHED_SIZES = range(24, 1033, 16)
-    _CACHE_DEPTH = 7
+    _CACHE_DEPTH = 16
+    """The default since glibc 2.43. Before, it was 7, and the other blocks are simply freed."""
+    _DEEPEST_CACHE = 256
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
         self._mallinfo2 = library.mallinfo2
         self._mallinfo2.restype = _Mallinfo2
+        tuned = re.findall(r"tcache_count=(\d+)", os.environ.get("GLIBC_TUNABLES", ""))
+        self._depth = min(max([self._CACHE_DEPTH, *map(int, tuned)]), self._DEEPEST_CACHE)
 
     def read(self) -> HeapReading:
         self._fill_thread_cache()
@@ -80,7 +86,7 @@ class Glibc(Allocator):
         # full at every reading is a constant; one that fills slowly looks like a leak.
         malloc, free = self._library.malloc, self._library.free
         for size in self._CACHED_SIZES:
-            for block in [malloc(size) for _ in range(self._CACHE_DEPTH)]:
+            for block in [malloc(size) for _ in range(self._depth)]:
                 free(block)
 
 

@@ -10,8 +10,11 @@ import psutil
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 # limit, usage, and the entries of memory.stat for cache that the kernel would give back
+_RECLAIMABLE = ("inactive_file", "active_file", "slab_reclaimable")
 _MEMORY_FILES = (
-    ("memory.max", "memory.current", ("inactive_file", "active_file")),
+    ("memory.max", "memory.current", _RECLAIMABLE),
+    # Above this one the kernel kills nothing, but it slows the job almost to a stop.
+    ("memory.high", "memory.current", _RECLAIMABLE),
     (
         "memory.limit_in_bytes",
         "memory.usage_in_bytes",

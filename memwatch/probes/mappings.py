@@ -1,6 +1,8 @@
 """Writable mappings that no file on disk backs: memory that bypasses the heap."""
 
+import contextlib
 import mmap
+import os
 import re
 import struct
 import sys
@@ -42,7 +44,30 @@ def anonymous_bytes(*, without_glibc_heaps: bool, without_stacks: bool = False) 
             total += end - start
         if without_stacks and start in guard_ends and not is_heap:
             total -= min(end - start, _stack_bytes())  # a neighbour may have merged with it
+        elif without_stacks and not (is_heap or name):
+            total -= _stacks_with_inner_guards(start, end)
     return total
+
+
+def _stacks_with_inner_guards(start: int, end: int) -> int:
+    """Since glibc 2.42, on Linux 6.13 or newer, a stack's guard page is no mapping of its own.
+
+    Neighbouring stacks then merge into one mapping, in which only the guards cannot be read.
+    """
+    size, position = _stack_bytes() + mmap.PAGESIZE, start
+    if end - start < size:
+        return 0
+    with contextlib.suppress(OSError), open("/proc/self/mem", "rb", buffering=0) as memory:
+        while position + size <= end and not _is_readable(memory.fileno(), position):
+            position += size
+    return position - start
+
+
+def _is_readable(memory: int, address: int) -> bool:
+    try:
+        return bool(os.pread(memory, 1, address))
+    except OSError:
+        return False
 
 
 def _stack_bytes() -> int:

@@ -85,13 +85,22 @@ def family_memory(pid: int, cap: float) -> int:
 
 def added_by(children: list[psutil.Process], parent: psutil.Process) -> int:
     """What children add to their parent's resident memory, with each shared page counted once."""
+    if sys.platform != "linux":
+        return sum(read_each(children, _unique_bytes))
     readings = read_each(children, psutil.Process.memory_full_info)
     unique = int(sum(reading.uss for reading in readings))
-    if not readings or sys.platform != "linux":
+    if not readings:
         return unique
     # Pages that the children share only with each other are in no one's unique set.
     own = parent.memory_full_info()
     return max(unique, int(sum(reading.pss for reading in readings) + own.pss - own.rss))
+
+
+def _unique_bytes(process: psutil.Process) -> int:
+    try:
+        return int(process.memory_full_info().uss)
+    except psutil.AccessDenied:  # macOS tells this of another process only to root
+        return private_bytes(process)
 
 
 def read_each(

@@ -42,6 +42,7 @@ class WatchCallback(keras.callbacks.Callback):  # type: ignore[misc]
         checkpoint: FilePath | None = None,
     ) -> None:
         super().__init__()
+        self._supports_tf_logs = True  # or Keras 2 would fetch each batch's metrics for it
         self._options = watch_options(
             tolerance, limit, explain, record, trace, stop_before_limit, checkpoint
         )
@@ -93,6 +94,16 @@ class WatchCallback(keras.callbacks.Callback):  # type: ignore[misc]
         if self._scalars:
             self._scalars.close()
         self._finish()
+
+    # tf_keras asks these of each callback, and Keras 3's base class does not have them.
+    def _implements_train_batch_hooks(self) -> bool:
+        return True
+
+    def _implements_test_batch_hooks(self) -> bool:
+        return False
+
+    def _implements_predict_batch_hooks(self) -> bool:
+        return False
 
     def _repr_html_(self) -> str | None:
         return self.result._repr_html_() if self._local else None

@@ -10,11 +10,13 @@ from typing import Protocol, Self
 
 from memwatch.agent.steps.worker_session import WorkerSession
 from memwatch.errors import MemwatchError
+from memwatch.frameworks import registry
 from memwatch.gate.comparison import Gate
 from memwatch.gate.shards import merged_environment
 from memwatch.model import Environment, Result, Run
 from memwatch.model.options import Options
 from memwatch.model.targets import Builtin, Listing, ModelFile, Registered, Target
+from memwatch.probes.gpus import visible_cards
 from memwatch.probes.limits import available_cores, available_memory
 from memwatch.processes.interpreter import find_interpreter
 from memwatch.processes.launcher import Launchers, Stopped
@@ -96,8 +98,7 @@ class Runner:
 
     def run(self, plan: list[tuple[Target, Options]], gate: Gate | None = None) -> Run:
         """With a gate, each result is reviewed. The caller adds the gate's summary."""
-        fitting = max(1, min(available_cores(), int(self._memory // _MEMORY_PER_JOB)))
-        jobs = max(1, min(len(plan), self._jobs or min(fitting, _MOST_DEFAULT_JOBS)))
+        jobs = max(1, min(len(plan), self._jobs or self._default_jobs([t for t, _ in plan])))
         trials = []
         for target, options in plan:
             limits = Limits(options.max_memory or self._memory / jobs, options.timeout)
@@ -105,6 +106,13 @@ class Runner:
             trials.append(Trial(target, options, workers, self._observer, gate))
         self._observer.planned([target.name for target, _ in plan])
         return self.run_tasks(trials, jobs)
+
+    def _default_jobs(self, targets: list[Target]) -> int:
+        # All workers would use the first GPU, and how much of it each needs is not known yet.
+        users = [t for t in targets if registry.modules_to_preload(imported_packages(t))]
+        if len(users) > 1 and visible_cards():
+            return 1
+        return min(available_cores(), int(self._memory // _MEMORY_PER_JOB), _MOST_DEFAULT_JOBS)
 
     def run_tasks(self, tasks: Sequence[Task], jobs: int) -> Run:
         """Runs them, `jobs` at a time. Ctrl-C and SIGTERM raise `Interrupted`."""

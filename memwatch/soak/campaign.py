@@ -16,13 +16,14 @@ from memwatch.model.events import Soaked, Started
 from memwatch.model.journal import Journal
 from memwatch.model.options import Options
 from memwatch.model.targets import Attribute, Target, Workload
+from memwatch.probes.gpus import free_gpu_memory
 from memwatch.probes.limits import available_cores, available_memory
 from memwatch.processes.worker import Limits, WorkerFailed
 from memwatch.session.observer import Observer
 from memwatch.session.runner import Runner
 from memwatch.soak.cluster import loopback_configs
 from memwatch.soak.planner import SoakOptions, make_plan, with_jobs
-from memwatch.soak.resources import Membership, Resources, free_gpu_memory
+from memwatch.soak.resources import Membership, Resources
 from memwatch.soak.soaking import TargetSoak, worker_names
 from memwatch.sources.workers import WorkerFactory
 

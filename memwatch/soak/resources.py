@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 from typing import NamedTuple
 
 from memwatch.errors import MemwatchError
@@ -21,16 +20,6 @@ class Membership(NamedTuple):
 
     worker: int
     workers: int
-
-
-def free_gpu_memory() -> float | None:
-    """Asks the driver, because TensorFlow does not report it."""
-    query = ["nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
-    try:
-        done = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True)
-        return min(map(float, done.stdout.split())) * (1 << 20)
-    except (OSError, subprocess.SubprocessError, ValueError):
-        return None
 
 
 def membership() -> Membership | None:

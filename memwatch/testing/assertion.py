@@ -7,7 +7,7 @@ from memwatch.model.options import Options
 from memwatch.reports.text import printable
 from memwatch.reports.wording import plain_text
 from memwatch.session.in_process import measure_here
-from memwatch.testing.captures import Captures
+from memwatch.testing.captures import Captures, unreported_subtests
 from memwatch.units import parse_size
 
 
@@ -34,7 +34,8 @@ def assert_no_leak(
         allow_known=allow_known,
         explain=explain,
     )
-    result = measure_here(step, options, before_each=Captures().rewind)
+    with unreported_subtests():
+        result = measure_here(step, options, before_each=Captures().rewind)
     if result.exit_code:
         raise AssertionError(printable(plain_text(result)))
     return result

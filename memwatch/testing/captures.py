@@ -1,9 +1,12 @@
 """What a test runner records of each call: output, logs and warnings. None of it is a leak."""
 
+import contextlib
+import inspect
 import io
 import logging
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -35,6 +38,29 @@ class Captures:
             if not stream.closed and stream.tell() > position:
                 stream.seek(position)
                 stream.truncate()
+
+
+@contextlib.contextmanager
+def unreported_subtests() -> Iterator[None]:
+    """A runner keeps a report of each `subTest`. Within this, one that fails fails its test."""
+    outcome = getattr(_running_test_case(), "_outcome", None)
+    if outcome is None:
+        yield
+        return
+    before, outcome.result_supports_subtests = outcome.result_supports_subtests, False
+    try:
+        yield
+    finally:
+        outcome.result_supports_subtests = before
+
+
+def _running_test_case() -> object:
+    unittest, frame = sys.modules.get("unittest.case"), inspect.currentframe()
+    while unittest and frame:
+        if frame.f_code is unittest.TestCase.run.__code__:
+            return frame.f_locals.get("self")
+        frame = frame.f_back
+    return None
 
 
 def _is_a_capture(stream: object) -> bool:

@@ -15,26 +15,25 @@ from memwatch.errors import MemwatchError, nearest
 _OPTIONS = ("epochs", "iterations", "budget", "tolerance", "allow_known", "explain")
 
 
-def pytest_configure(config: pytest.Config) -> None:
+def pytest_configure(config: "pytest.Config") -> None:
     config.addinivalue_line(
         "markers", f"no_leak({', '.join(_OPTIONS)}): repeat the test's body, and fail if it leaks"
     )
 
 
 @pytest.fixture
-def assert_no_leak(request: pytest.FixtureRequest) -> Callable[..., object]:
+def assert_no_leak(request: "pytest.FixtureRequest") -> Callable[..., object]:
     """`memwatch.assert_no_leak`, with its defaults from `[tool.memwatch]`."""
     return functools.partial(_check, request.node)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+@pytest.hookimpl(hookwrapper=True)  # `wrapper=True` needs pluggy 1.1
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, None]:
     __tracebackhide__ = True
     marker = item.get_closest_marker("no_leak")
     if marker is None or not isinstance(item, pytest.Function):
-        return (yield)
-    if marker.args:
-        pytest.fail("no_leak takes only named options, such as tolerance='64B'", pytrace=False)
+        yield
+        return
     body = item.obj
 
     @functools.wraps(body)
@@ -43,11 +42,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
         step = functools.partial(body, *args, **kwargs)
         _check(item, functools.update_wrapper(step, body, updated=()), **marker.kwargs)
 
+    if marker.args:
+        pytest.fail("no_leak takes only named options, such as tolerance='64B'", pytrace=False)
     if inspect.iscoroutinefunction(body):
         pytest.fail("no_leak cannot repeat an async test; use assert_no_leak in it", pytrace=False)
     item.obj = repeated
     try:
-        return (yield)
+        yield
     finally:
         item.obj = body
 

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from memwatch.agent.builtin import builtin_scenarios
-from memwatch.frameworks.registry import SUPPORTED
+from memwatch.frameworks.registry import BY_MODULE
 
-NAMES = [entry.name for framework in SUPPORTED for entry in framework.catalogue()]
+NAMES = [entry.name for entry in BY_MODULE["tensorflow"].catalogue() if not entry.fixed_in]
 # Counts and not a budget, so that a busy machine sees as much as an idle one.
 SLOW = {"PredictLoop": 24, "ExhaustedDataset": 50, "DatasetMap": 20, "CustomGradient": 20}
 

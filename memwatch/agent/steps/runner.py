@@ -26,6 +26,8 @@ from memwatch.probes.sampler import Sampler
 # shows in a single call, it is traced in rounds of one call.
 _SLOW_SECONDS, _CLEAR_IN_ONE_CALL = 0.4, 128 << 10
 _FIRST_WALK_SECONDS = 1.0
+_FROZEN_BY_PYTHON = 2000
+"""Python 3.12 counts some 400 immortal objects as frozen. A real freeze takes many thousands."""
 
 
 class StepRunner:
@@ -127,7 +129,7 @@ class StepRunner:
 @contextlib.contextmanager
 def frozen_heap() -> Iterator[None]:
     """Keeps what exists now out of collections, which then take 1 ms instead of 250."""
-    if gc.get_freeze_count():
+    if gc.get_freeze_count() > _FROZEN_BY_PYTHON:
         yield  # the user has frozen objects, and unfreezing ours would unfreeze theirs too
         return
     gc.collect()

@@ -1,13 +1,13 @@
 """Keras as a `Framework`."""
 
 import os
-import sys
 from pathlib import Path
 from types import ModuleType
 
 from memwatch.frameworks.hooks import Listener
 from memwatch.frameworks.keras_support.checkpoint import WEIGHTS_ONLY, save_checkpoint
 from memwatch.frameworks.keras_support.hooks import hook_keras
+from memwatch.frameworks.keras_support.session import clear_session
 from memwatch.frameworks.protocol import Framework
 
 _DEFAULT_BACKEND = "tensorflow"
@@ -27,8 +27,7 @@ class Keras(Framework):
         return {"KERAS_BACKEND": _DEFAULT_BACKEND} | given
 
     def clear_session(self) -> None:
-        if keras := sys.modules.get("keras"):
-            keras.backend.clear_session(free_memory=False)  # each sample collects garbage anyway
+        clear_session()
 
     def hook_loops(self, module: ModuleType, listener: Listener) -> None:
         hook_keras(module, listener)

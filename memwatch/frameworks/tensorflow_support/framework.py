@@ -1,6 +1,7 @@
 """TensorFlow as a `Framework`."""
 
 import contextlib
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 from memwatch.frameworks import hooks
 from memwatch.frameworks.catalogue_file import read_catalogue
+from memwatch.frameworks.keras_support.session import clear_session
 from memwatch.frameworks.protocol import CatalogueEntry, Framework, Model, Placement, RemedyTrial
 from memwatch.frameworks.tensorflow_support.model_files import load_model
 from memwatch.frameworks.tensorflow_support.models import KerasModel, is_keras_model
@@ -129,9 +131,8 @@ def _started_context() -> Any:
 
 
 def _clear_session() -> None:
-    import keras
-
-    keras.backend.clear_session(free_memory=False)  # each sample collects garbage anyway
+    importlib.import_module("keras")  # TensorFlow's own state is cleared only through Keras
+    clear_session()
 
 
 def _clear_kernel_cache() -> None:

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from memwatch.errors import MemwatchError
+from memwatch.frameworks.tensorflow_support.keras_versions import is_compiled
 from memwatch.frameworks.tensorflow_support.models import KerasModel, Signature, TracedModel
 from memwatch.model.targets import Workload
 
@@ -31,7 +32,7 @@ def load_model(path: str, workload: Workload, modules: Sequence[ModuleType]) -> 
         raise MemwatchError(f"{path} {_why_not(error)}") from None
     if not isinstance(model, keras.Model):
         raise MemwatchError(f"{path} holds a {type(model).__name__}; wrap it in a keras.Model")
-    if workload.train and not model.compiled:
+    if workload.train and not is_compiled(model):
         raise MemwatchError(f"{path} has no loss or optimizer; compile it first, or drop --train")
     return KerasModel(model, workload.shapes)
 

@@ -1,11 +1,12 @@
 """A Keras model or a SavedModel's signature, behind one interface."""
 
-import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 from memwatch.errors import MemwatchError
 from memwatch.frameworks.protocol import Model
+from memwatch.frameworks.tensorflow_support import keras_versions
 from memwatch.frameworks.tensorflow_support.inputs import Input, synthetic, with_sizes
 
 Shapes = dict[str, tuple[int, ...]]
@@ -27,21 +28,24 @@ class TracedModel(Model, Protocol):
 
 
 def is_keras_model(value: object) -> bool:
-    keras = sys.modules.get("keras")
-    return keras is not None and isinstance(value, keras.Model)
+    return keras_versions.keras_of(value) is not None
 
 
 class KerasModel:
     def __init__(self, model: Any, shapes: Shapes) -> None:
-        import keras
-
-        self._model, self._tree = model, keras.tree
-        self.optimizer = model.optimizer if model.compiled else None
-        self._structure = _input_structure(model)
+        keras = keras_versions.keras_of(model)
+        self._model, self._tree = model, keras_versions.nesting(keras)
+        self.optimizer = model.optimizer if keras_versions.is_compiled(model) else None
+        self._structure = _input_structure(keras, model)
         tensors = self._tree.flatten(self._structure)
-        inputs = [Input(tensor.name, tensor.shape or None, tensor.dtype) for tensor in tensors]
+        inputs = [
+            Input(t.name, tuple(t.shape) or None, getattr(t.dtype, "name", t.dtype))
+            for t in tensors
+        ]
         self.inputs = with_sizes(inputs, shapes)
-        placeholders = [keras.KerasTensor(entry.shape, entry.dtype) for entry in self.inputs]
+        placeholders = [
+            keras_versions.placeholder(keras, entry.shape, entry.dtype) for entry in self.inputs
+        ]
         try:
             self._outputs = model(self._packed(placeholders))  # builds it, if need be
         except Exception as error:
@@ -64,8 +68,7 @@ class KerasModel:
     def on_replica(self) -> Callable[[Any], object]:
         if self.optimizer is None:
             return self._model.predict_step  # type: ignore[no-any-return]
-        if not self.optimizer.built:
-            self.optimizer.build(self._model.trainable_variables)
+        keras_versions.build_optimizer(self._model)
         return self._model.train_step  # type: ignore[no-any-return]
 
     def _packed(self, values: list[Any]) -> Any:
@@ -81,23 +84,25 @@ class KerasModel:
             loss = losses[min(index, len(losses) - 1)]
             is_sparse = "sparse" in str(getattr(loss, "name", loss)).lower()
             shape, dtype = (output.shape[:-1], "int32") if is_sparse else (output.shape, "float32")
-            labels.append(synthetic(Input("label", shape, dtype), size, seed))
+            labels.append(synthetic(Input("label", tuple(shape), dtype), size, seed))
         return self._tree.pack_sequence_as(self._outputs, labels)
 
 
-def _input_structure(model: Any) -> Any:
-    import keras
-
+def _input_structure(keras: Any, model: Any) -> Any:
     if inputs := getattr(model, "inputs", None):
-        structure = getattr(model, "_inputs_struct", inputs)
+        structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", inputs))
         return structure[0] if isinstance(structure, list) and len(structure) == 1 else structure
     # A subclassed model knows only the shapes that it was built with, and no types.
     shapes = (model.get_build_config() or {}).get("input_shape")
     if not shapes:
-        return keras.KerasTensor((), name="input")
+        return SimpleNamespace(name="input", shape=(), dtype="float32")
     count = iter(range(1, 1 << 30))
-    return keras.tree.map_shape_structure(
-        lambda shape: keras.KerasTensor((None, *shape[1:]), name=f"input_{next(count)}"), shapes
+    return keras_versions.map_shapes(
+        keras,
+        lambda shape: keras_versions.placeholder(
+            keras, (None, *shape[1:]), name=f"input_{next(count)}"
+        ),
+        shapes,
     )
 
 

@@ -7,26 +7,30 @@ import sys
 from collections.abc import Callable
 from typing import Any, cast
 
+from memwatch.errors import MemwatchError
 from memwatch.frameworks.protocol import Model, Placement
 from memwatch.frameworks.tensorflow_support.models import TracedModel
 from memwatch.model.targets import Workload
 
 
 class StrategyPlacement(Placement):
-    """Create it before TensorFlow runs any op."""
+    """Create it before TensorFlow runs any op, and import the user's file before `scope`."""
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
         self._strategy: Any = None
         self._is_cluster = workload.strategy == "multi-worker"
         if workload.strategy == "mirrored":
-            self._strategy = _mirrored(workload.replicas)
+            _split_the_cpu(workload.replicas)
         elif not workload.has_own_strategy:
             import tensorflow as tf
 
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
+        # Only now, because it starts TensorFlow, after which no file can configure devices.
+        if self._strategy is None and not self._is_cluster:
+            self._strategy = _mirrored(self._workload.replicas)
         return self._strategy.scope() if self._strategy else super().scope()
 
     def step_of(self, model: Model) -> Callable[[], object]:
@@ -81,8 +85,17 @@ def cluster_strategy() -> Any:
 
 
 def gpu_count() -> int:
+    """As the user's file has configured them. This starts TensorFlow."""
     tf = sys.modules.get("tensorflow")
-    return len(tf.config.list_physical_devices("GPU")) if tf else 0
+    return len(tf.config.list_logical_devices("GPU")) if tf else 0
+
+
+def _split_the_cpu(replicas: int) -> None:
+    """This does not start TensorFlow, so the user's file may still change it."""
+    import tensorflow as tf
+
+    logical = [tf.config.LogicalDeviceConfiguration()] * replicas
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
 
 
 def _mirrored(replicas: int) -> Any:
@@ -90,9 +103,9 @@ def _mirrored(replicas: int) -> Any:
     import tensorflow as tf
 
     kind = "GPU" if gpu_count() >= replicas else "CPU"
-    if kind == "CPU":
-        logical = [tf.config.LogicalDeviceConfiguration()] * replicas
-        tf.config.set_logical_device_configuration(
-            tf.config.list_physical_devices("CPU")[0], logical
+    if (found := len(tf.config.list_logical_devices(kind))) < replicas:
+        raise MemwatchError(
+            f"{replicas} replicas need as many devices, and the file configures {found}; "
+            "give fewer --replicas"
         )
     return tf.distribute.MirroredStrategy([f"{kind}:{index}" for index in range(replicas)])

@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+# What the hooks could disturb, and then one loop of each kind.
+BEHAVIOUR = """
+import copy, pickle, traceback, jax, numpy as np, torch
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
+    def forward(self, x):
+        return self.layers(x)
+
+def counting(graph, inputs):
+    print("compiled", len(graph.graph.nodes))
+    return graph.forward
+
+net, x = Net(), torch.ones(2, 4)
+torch.compile(net, backend=counting, fullgraph=True)(x)
+torch.compile(lambda x: net(x) + 1, backend=counting, fullgraph=True)(x)
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+
+@torch.compile(backend=counting)
+def train(x):
+    net(x).sum().backward()
+    optimizer.step()
+
+train(x), train(x)
+print(torch.fx.symbolic_trace(net).code, pickle.loads(pickle.dumps(copy.deepcopy(net))))
+double = jax.jit(lambda x: x * 2)
+for wrong in (lambda: net(torch.ones(3)), lambda: double("text")):
+    try:
+        wrong()
+    except Exception as error:
+        print([frame.name for frame in traceback.extract_tb(error.__traceback__)])
+print(type(double), jax.grad(double)(1.0))
+
+for _ in range(50):
+    net(x)
+for _ in range(50):
+    optimizer.step()
+for _ in range(5):
+    list(torch.utils.data.DataLoader(range(40), batch_size=4))
+for _ in range(50):
+    double(np.ones(3))
+for length in range(4, 9):
+    double(np.ones(length))
+"""
+SUMS = """
+import time, torch
+model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 1))
+kept = []
+while True:
+    kept.append(model(torch.ones(8)).sum().item() * torch.ones(1 << 20))
+    time.sleep(0.02)
+"""
+
+
+def test_the_job_behaves_as_it_does_unwatched_and_its_loops_are_found(project, other_python):
+    python = other_python("torch-jax")
+    project.write("job.py", BEHAVIOUR)
+    done, _ = project.watch("--python", python, "--record", "job.jsonl", "job.py")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == project.call(python, "job.py").stdout
+    events = map(json.loads, (project.folder / "job.jsonl").read_text().splitlines())
+    loops = {event.get("description") for event in events}
+    last = len((project.folder / "job.py").read_text().splitlines())
+    assert loops >= {
+        f"calls of a module at job.py:{last - 8}",
+        f"calls of an optimizer's step at job.py:{last - 6}",
+        f"epochs of a DataLoader at job.py:{last - 4}",
+        f"batches of a DataLoader at job.py:{last - 4}",
+        f"calls of a jitted function at job.py:{last - 2}",
+        f"calls of a jitted function at job.py:{last}",
+    }
+
+
+def test_a_checkpoint_holds_the_modules_state_dict(project, other_python):
+    python = other_python("torch-jax")
+    project.write("job.py", SUMS)
+    flags = ("--limit", "600MiB", "--checkpoint", "model.pt", "--no-explain")
+    done, _ = project.watch("--python", python, *flags, "job.py")
+    assert "the model is saved in" in done.stderr
+    keys = project.call(python, "-c", "import torch; print(*torch.load('model.pt'))").stdout
+    assert keys.split() == ["0.weight", "0.bias", "1.weight", "1.bias"]
