@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS := speed verdicts false_alarms calibration explanations gate logs \
-	watch_programs watch_overhead peaks soak_throughput bisect_speed
+	watch_programs watch_overhead peaks soak_throughput torch_speed bisect_speed
 # The other keras.* scenarios show the same leak as this one, and take far longer to fingerprint.
 GATED := 'basic.*' 'func.*' keras.Conv2DLayer
 
@@ -41,7 +41,7 @@ gate: .venv/.run
 baseline: .venv/.run
 	$(BIN)/memwatch run $(GATED) --save-baseline reports/baseline.json
 
-benchmarks: .venv/.benchmarks
+benchmarks: .venv/.benchmarks environments
 	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(OTHERS)/tensorflow-2.15/.made: PAIR := 3.11 tensorflow-cpu==2.15.1

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import sysconfig
+import tomllib
 import venv
 import zipfile
 
@@ -23,6 +24,7 @@ def source(shared_project, repository, needed):
         shutil.copytree(
             repository / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__")
         )
+    shutil.copytree(repository / "packaging", copy / "packaging", symlinks=True)
     for file in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(repository / file, copy)
     author = ("-c", "user.name=memwatch", "-c", "user.email=memwatch@example.invalid")
@@ -73,3 +75,23 @@ def test_an_install_from_git_runs_and_explains_a_builtin_scenario(project, sourc
     output = succeed(project, command, "run", "keras.InputLayer")
     assert "keras_layers.py" in output
     assert "this is TensorFlow's (NewVariable)" in output
+
+
+def test_slim_differs_only_in_its_name_and_in_needing_no_framework(repository):
+    full, slim = (
+        tomllib.loads((repository / folder / "pyproject.toml").read_text())["project"]
+        for folder in (".", "packaging/slim")
+    )
+    full["dependencies"] = [d for d in full["dependencies"] if not d.startswith("tensorflow")]
+    differing = {key for key in full | slim if full.get(key) != slim.get(key)}
+    assert differing == {"name", "description", "optional-dependencies"}
+
+
+@pytest.mark.slow
+def test_slim_installs_from_git_with_all_of_the_code(project, source):
+    command = installed(project, f"git+file://{source}#subdirectory=packaging/slim")
+    packages = next(command.parent.parent.glob("lib/python*/site-packages"))
+    assert list(packages.glob("memwatch_slim-*.dist-info"))
+    files = (path for path in (source / "memwatch").rglob("*") if path.is_file())
+    assert [path for path in files if not (packages / path.relative_to(source)).exists()] == []
+    assert "torch.KeptGraph" in succeed(project, command, "list")

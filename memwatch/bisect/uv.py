@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from uv import find_uv_bin
 
-from memwatch.bisect.index_settings import settings_from_pip
 from memwatch.bisect.measuring import Unusable, run_to_end
 from memwatch.errors import MemwatchError
+from memwatch.processes.index_settings import settings_from_pip
 
 _PIN = re.compile(r"^([A-Za-z0-9][\w.-]*)==([^\s;\\]+)", re.MULTILINE)
 _EXIT_NO_SOLUTION = 1

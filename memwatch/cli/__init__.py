@@ -44,7 +44,7 @@ _EXIT_GIT_SKIP = 125
 )
 @click.version_option(__version__, prog_name="memwatch", message="%(prog)s %(version)s")
 def memwatch() -> None:
-    """Does this TensorFlow or Keras code leak, how fast, where, and what stops it?
+    """Does this machine-learning code leak, how fast, where, and what stops it?
 
     Exit codes: 0 passed, 1 a leak or a regression, 2 bad usage or an unreadable input,
     3 a scenario or memwatch itself failed, 4 inconclusive.

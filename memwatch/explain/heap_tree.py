@@ -78,6 +78,9 @@ class HeapTree:
                 (name for name, module in modules.items() if id(module) not in walked),
                 key=lambda name: (id(modules[name]) not in imported, name.count("."), name),
             )
+            # requests lists the modules of other libraries under names of its own as well.
+            first_names = {id(modules[name]): name for name in reversed(others)}
+            others = [name for name in others if first_names[id(modules[name])] == name]
             self._walk([(n, namespace(modules[n])) for n in others if not n.startswith("memwatch")])
         self.holder_roots = [root for root in self.root_names if root < len(self.objects)]
         if library_caps:

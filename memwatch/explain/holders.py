@@ -68,6 +68,8 @@ class HolderSearch:
         children = tree.children.get(node, [])
         # Objects that are new in place of an old one, such as an instance's dict, are seen through.
         fresh = [child for child in children if not self._is_old(child)]
+        if self._history_bytes(node):  # the newest node of its graph is no name of the user's
+            fresh = []
         below = [
             *children,
             *(sub for new in fresh[:_MOST_SIBLINGS] for sub in tree.children.get(new, [])[:50]),

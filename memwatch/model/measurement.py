@@ -70,8 +70,6 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     child_memory: int | None = None
     device: int | None = None
     """Bytes in use in the framework's own pools, on GPUs and the CPU."""
-    device_reserved: int | None = None
-    """What those pools have taken, in use or not. TensorFlow does not tell."""
     descriptors: int | None = None
     threads: int | None = None
     children: int | None = None
@@ -81,6 +79,8 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Processor time used so far by threads other than the measuring one."""
     functions: int | None = None
     """The functions that are registered with the framework's runtime."""
+    device_reserved: int | None = None
+    """What the pools of `device` have taken, in use or not. TensorFlow does not tell."""
 
     @property
     def resident(self) -> int:

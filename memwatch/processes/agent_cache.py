@@ -6,6 +6,7 @@ that were built for another Python. Beside that are the libraries that the other
 
 import hashlib
 import importlib
+import os
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from uv import find_uv_bin
 from memwatch.agent.builtin import BUILTIN_PACKAGE
 from memwatch.errors import MemwatchError
 from memwatch.module_command import CODE_FOLDER, LIBRARY_FOLDER
+from memwatch.processes.index_settings import settings_from_pip
 
 LIBRARIES = {"msgspec": "msgspec>=0.19", "psutil": "psutil>=5.9"} | (
     {"memray": "memray>=1.15"} if sys.platform in ("linux", "darwin") else {}
@@ -73,8 +75,10 @@ def _install(requirements: list[str], python: str, target: Path) -> None:
         uv = [find_uv_bin(), "--color", "never", "--no-progress"]
     except FileNotFoundError:
         raise MemwatchError("the uv program is missing; reinstall the uv package") from None
+    flags, variables = settings_from_pip()
     done = subprocess.run(
-        [*uv, "pip", "install", "--python", python, "--target", target, *requirements],
+        [*uv, "pip", "install", "--python", python, "--target", target, *flags, *requirements],
+        env=os.environ | variables,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

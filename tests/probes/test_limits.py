@@ -35,3 +35,13 @@ def test_a_v1_limit_counts_where_a_container_sees_only_its_own_group(project):
 
 def test_without_cgroups_the_machine_is_the_limit(tmp_path):
     assert available_memory(tmp_path, tmp_path / "none") > 100 * MIB
+
+
+def test_reclaimable_slab_is_room_and_memory_high_is_a_limit(project):
+    membership = project.write("cgroup", "0::/job\n")
+    project.write("fs/job/memory.max", str(200 * MIB))
+    project.write("fs/job/memory.high", str(100 * MIB))
+    project.write("fs/job/memory.current", str(90 * MIB))
+    project.write("fs/job/memory.stat", f"slab_reclaimable {30 * MIB}\nslab_unreclaimable {MIB}\n")
+    assert available_memory(project.folder / "fs", membership) == 40 * MIB
+    assert memory_limit(project.folder / "fs", membership) == 100 * MIB

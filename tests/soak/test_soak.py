@@ -195,3 +195,24 @@ def test_a_known_leak_passes_a_soak_that_allows_it(project):
     done = soak(project, "new.py:step", "--iterations", "3000", "--allow-known")
     (result,) = done.results.values()
     assert (done.returncode, result["verdict"], result["accepted"]) == (0, "leak", "catalogued")
+
+
+@pytest.mark.slow
+def test_the_file_of_a_mirrored_soak_may_configure_devices(project):
+    project.write(
+        "configures.py",
+        """
+        import keras, memwatch, tensorflow as tf
+        tf.config.threading.set_intra_op_parallelism_threads(1)
+        cpus = [tf.config.LogicalDeviceConfiguration()] * 3
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], cpus)
+
+        @memwatch.scenario
+        def model():
+            assert len(tf.config.list_logical_devices("CPU")) == 3
+            return keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
+        """,
+    )
+    flags = ("--strategy", "mirrored", "--iterations", "50", "--batch-size", "4", "--no-explain")
+    (result,) = soak(project, "configures.py:model", *flags).results.values()
+    assert (result["iterations"], result["failure"]) == (50, None)

@@ -3,14 +3,13 @@
 import ast
 import importlib.util
 import os
+import subprocess
 import sys
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
-
-from memwatch.bisect.measuring import run_to_end
 
 _INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 _INDEX_KEYS = {"index", "index-url", "extra-index-url", "no-index"}
@@ -41,7 +40,8 @@ def _pip_settings() -> dict[str, str]:
     listed = {}
     if importlib.util.find_spec("pip"):
         command = [sys.executable, "-P", "-m", "pip", "config", "list"]
-        for line in run_to_end(command, environment=dict(os.environ)).stdout.splitlines():
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        for line in done.stdout.splitlines():
             key, _, value = line.partition("=")
             if value.startswith(("'", '"')):
                 listed[key] = ast.literal_eval(value)
