@@ -13,10 +13,10 @@ def joined(
     on_heap: list[Leak], others: dict[SignalName, Leak], held: Sequence[Held], catalogue: Catalogue
 ) -> tuple[list[Leak], list[Leak]]:
     """The leaks on the heap and the other leaks, with each known leak among them only once."""
-    on_heap, rest = list(on_heap), []
+    on_heap, rest = list(on_heap), list[Leak]()
     for signal, other in others.items():
         for index, leak in enumerate(on_heap):
-            if _comes_with(signal, leak.known and leak.known.name, catalogue):
+            if _comes_with(signal, leak.known.name if leak.known else None, catalogue):
                 grows, sites = [*leak.grows, *other.grows], leak.sites or other.sites
                 on_heap[index] = replace(leak, grows=grows, sites=sites)
                 break

@@ -159,7 +159,8 @@ def worth_reporting(cause: Cause, measured: float) -> bool:
     if cause.rate >= _LEAST_SHARE * measured:
         return True
     if cause.entry:
-        return False
+        # Python's part of a compiled program is small, and may be all that there was time to trace.
+        return "mapped" in cause.entry.signals
     own_blocks = sum(
         allocation.blocks_per_iteration
         for line, allocation in cause.allocations

@@ -32,12 +32,13 @@ class GraphWalk:
 def saved_bytes(node: Any) -> int:
     """Of the intermediate results that a node keeps for `backward`, which then frees them."""
     total = 0
-    for name in _saved_names(type(node)):
+    kind: type = type(node)
+    for name in _saved_names(kind):
         # The raw form runs no unpack hook, which may compute the tensor again.
         with contextlib.suppress(RuntimeError, AttributeError):
             raw = getattr(node, name)
             for saved in raw if type(raw) is tuple else (raw,):
-                tensor = None if saved.unpack_hook else saved.data
+                tensor: Any = None if saved.unpack_hook else saved.data
                 if type(tensor).__name__ == "Tensor" and not _is_view_of_a_weight(tensor):
                     total += tensor.nbytes
     return total
