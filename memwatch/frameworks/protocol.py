@@ -39,7 +39,7 @@ class CatalogueEntry(Struct, frozen=True, forbid_unknown_fields=True):
     signals: tuple[SignalName, ...] = ()
     """What grows with this leak besides the heap, and so is no leak of its own."""
     spans_lines: bool = False
-    """Whether its holder keeps native memory from every line that led to what it holds."""
+    """Whether its holder keeps memory that the walk cannot link to it, from any number of lines."""
     block_bytes: tuple[int, ...] = ()
     """If given, the mean size of the blocks must be one of these. Kept tensors have another."""
     since: str | None = None

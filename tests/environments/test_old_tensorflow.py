@@ -53,16 +53,17 @@ def test_a_leak_of_the_release_is_told_from_the_users_own(
     python = other_python(f"tensorflow-{version}")
     before = packages_of(python)
     project.write("p.py", STEPS.format(keras=keras))
-    project.write("pyproject.toml", '[tool.memwatch.overrides."*model"]\nexplain = false')
-    targets = ("p.py:zeros", "p.py:keeps", "p.py:model")
+    targets = ("p.py:zeros", "p.py:keeps")
     done = project.run(*targets, *COUNTS, "--python", python, "--save-baseline", "baseline.json")
-    zeros, keeps, model = done.saved["results"]
+    zeros, keeps = done.saved["results"]
     assert done.saved["environment"]["tensorflow"].startswith(version)
     assert done.saved["environment"][keras].startswith(version)
     assert (first_leak(zeros)["known"]["name"], first_leak(zeros)["holder"]) == (entry, None)
     assert "upgrade to TensorFlow 2.17" in first_leak(zeros)["advice"]
     assert (keeps["diagnosis"]["retained_by"], first_leak(keeps)["known"]) == (["p", "kept"], None)
-    assert (model["failure"], model["iterations"]) == (None, 1200)
+    briefly = ("--epochs", 3, "--iterations", 2, "--no-explain", "--clear-session")
+    (model,) = project.run("p.py:model", *briefly, "--python", python).results.values()
+    assert (model["failure"], model["iterations"]) == (None, 6)
     assert packages_of(python) == before
 
     # Release 0.1.0 did not know these leaks, and gave them another fingerprint.

@@ -6,7 +6,7 @@ pytestmark = pytest.mark.slow
 
 # What the hooks could disturb, and then one loop of each kind.
 BEHAVIOUR = """
-import copy, pickle, traceback, jax, numpy as np, torch
+import copy, pickle, time, traceback, jax, numpy as np, torch
 
 class Net(torch.nn.Module):
     def __init__(self):
@@ -39,18 +39,23 @@ for wrong in (lambda: net(torch.ones(3)), lambda: double("text")):
         print([frame.name for frame in traceback.extract_tb(error.__traceback__)])
 print(type(double), jax.grad(double)(1.0))
 
-for _ in range(50):
+def slowly(count, seconds=0.02):  # a loop that ends within one sample would not be reported
+    for index in range(count):
+        yield index
+        time.sleep(seconds)
+
+for _ in slowly(50):
     net(x)
-for _ in range(50):
+for _ in slowly(20):
     optimizer.step()
-for _ in range(5):
+for _ in slowly(2, 1.05):
     list(torch.utils.data.DataLoader(range(40), batch_size=4))
-for _ in range(50):
+for _ in slowly(20):
     double(np.ones(3))
-for length in range(4, 9):
-    double(np.ones(length))
+for length in slowly(5):
+    double(np.ones(4 + length))
 """
-SUMS = """
+GROWS = """
 import time, torch
 model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 1))
 kept = []
@@ -63,7 +68,7 @@ while True:
 def test_the_job_behaves_as_it_does_unwatched_and_its_loops_are_found(project, other_python):
     python = other_python("torch-jax")
     project.write("job.py", BEHAVIOUR)
-    done, _ = project.watch("--python", python, "--record", "job.jsonl", "job.py")
+    done, _ = project.watch("--python", python, "--no-explain", "--record", "job.jsonl", "job.py")
     assert done.returncode == 0, done.stderr
     assert done.stdout == project.call(python, "job.py").stdout
     events = map(json.loads, (project.folder / "job.jsonl").read_text().splitlines())
@@ -81,7 +86,7 @@ def test_the_job_behaves_as_it_does_unwatched_and_its_loops_are_found(project, o
 
 def test_a_checkpoint_holds_the_modules_state_dict(project, other_python):
     python = other_python("torch-jax")
-    project.write("job.py", SUMS)
+    project.write("job.py", GROWS)
     flags = ("--limit", "600MiB", "--checkpoint", "model.pt", "--no-explain")
     done, _ = project.watch("--python", python, *flags, "job.py")
     assert "the model is saved in" in done.stderr
