@@ -118,7 +118,8 @@ def find_interpreter(typed: str | None) -> Interpreter:
 
 def _program(typed: str) -> str:
     inside = (os.path.join(typed, *parts) for parts in (("bin", "python"), ("Scripts", "python")))
-    found = next(filter(None, map(shutil.which, (typed, *inside))), None) if typed else None
+    # The folder comes first, because `env` is also the name of a command.
+    found = next(filter(None, map(shutil.which, (*inside, typed))), None) if typed else None
     if found is None:
         raise MemwatchError(
             f"--python: there is no interpreter at {typed!r}; give one such as .venv/bin/python"

@@ -83,14 +83,15 @@ def slim_wheel(shared_project, repository):
     return next(shared_project.folder.glob("dist/memwatch_slim-*.whl"))
 
 
-def with_slim(project, other, wheel):
+def with_slim(project, other, *requirements):
     """An environment that borrows the other's packages, into which pip installs memwatch-slim."""
     home = project.folder / "env"
     project.call(other, "-m", "venv", "--without-pip", home)
     borrowed = next(other.parent.parent.glob("lib/python*/site-packages"))
-    (next(home.glob("lib/python*/site-packages")) / "borrowed.pth").write_text(str(borrowed))
+    link = next(home.glob("lib/python*/site-packages")) / "borrowed.pth"
+    link.write_text(f"import site; site.addsitedir({str(borrowed)!r})")
     pip = (sys.executable, "-m", "pip", "--python", home, "install", "--no-compile")
-    done = project.call(*pip, wheel, PYTHONPATH="")
+    done = project.call(*pip, *requirements, PYTHONPATH="")
     assert done.returncode == 0, done.stderr
     return home / "bin" / "python"
 
@@ -110,6 +111,7 @@ def test_slim_changes_no_package_and_finds_the_leak(project, other_python, packa
 
 
 def test_the_callback_works_with_tf_keras_on_python_3_12(project, other_python, slim_wheel):
-    python = with_slim(project, other_python("tensorflow-2.16"), slim_wheel)
+    least = ("--no-deps", slim_wheel, "msgspec", "psutil")  # all that the callback needs
+    python = with_slim(project, other_python("tensorflow-2.16"), *least)
     done = project.call(python, project.write("fit.py", FIT), PYTHONPATH="")
     assert done.stdout.split() == ["True", "12", "epoch"], done.stderr
