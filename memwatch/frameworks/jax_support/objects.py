@@ -6,7 +6,7 @@ from typing import Any
 
 from memwatch.frameworks.protocol import ObjectDescriber
 
-_ARRAY_OVERHEAD = 900  # the native bytes of a float32 scalar
+_ARRAY_OVERHEAD = 900  # an estimate of the native bytes beside its data
 
 
 class JaxObjects(ObjectDescriber):

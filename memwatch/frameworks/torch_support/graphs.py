@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _NODE_BYTES = 400
-"""A low estimate: the nodes of a small dense network take 500 to 800 bytes each."""
+"""A low estimate: the nodes of a small dense network take about 700 bytes each."""
 
 
 class GraphWalk:

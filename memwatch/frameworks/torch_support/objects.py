@@ -7,7 +7,7 @@ from typing import Any
 from memwatch.frameworks.protocol import ObjectDescriber
 from memwatch.frameworks.torch_support.graphs import GraphWalk, saved_bytes
 
-_TENSOR_OVERHEAD = 400  # the native bytes of a float32 scalar
+_TENSOR_OVERHEAD = 400  # an estimate of the native bytes beside its data
 _SAMPLED_TENSORS, _SAMPLED_NODES = 50, 2000
 
 
