@@ -53,6 +53,11 @@ _HOMES = {
 }
 
 
+def load_ipython_extension(shell: object) -> None:
+    """IPython calls this for `%load_ext memwatch`."""
+    importlib.import_module("memwatch.notebook").register(shell)
+
+
 def _render_for_notebook(results: Sequence[Any]) -> str:
     return str(importlib.import_module("memwatch.reports.html_page").render_fragment(results))
 

@@ -11,6 +11,7 @@ import sysconfig
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, ModuleType
 
+from memwatch.cells import cell_name
 from memwatch.explain.distributions import distribution_of
 from memwatch.frameworks import registry
 from memwatch.frameworks.objects import FrameworkObjects
@@ -155,8 +156,8 @@ def _file_of(module: ModuleType) -> str | None:
 
 
 def shown_path(file: str) -> str:
-    """Relative to the current folder where it lies below it."""
-    return file.removeprefix(os.path.join(os.getcwd(), ""))
+    """Relative to the current folder where it lies below it. A notebook's cell has its name."""
+    return cell_name(file) or file.removeprefix(os.path.join(os.getcwd(), ""))
 
 
 def _function_at(file: str, number: int) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from memwatch.cells import format_place
 from memwatch.model import (
     SIGNALS,
     WORST_FIRST,
@@ -96,7 +97,7 @@ def tally(results: Sequence[Result]) -> str:
 
 
 def place(site: Site) -> str:
-    return f"{site.file}:{site.line}"
+    return format_place(site.file, site.line)
 
 
 def detail_rows(result: Result) -> list[Row]:

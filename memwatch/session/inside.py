@@ -11,6 +11,7 @@ from memwatch.agent.job.agent import Agent
 from memwatch.agent.job.imports import import_tracers
 from memwatch.agent.timeline import spans
 from memwatch.agent.timeline.recorder import Recorder
+from memwatch.cells import format_place
 from memwatch.errors import MemwatchError
 from memwatch.explain import tracemalloc_sharing
 from memwatch.explain.user_code import shown_path
@@ -149,7 +150,7 @@ class watch:
         if steps is not None and (not isinstance(steps, int) or steps < 0):
             raise MemwatchError(f"steps is {steps!r}; give the loop's length, or leave it out")
         caller = sys._getframe(1)
-        self._place = f"{shown_path(caller.f_code.co_filename)}:{caller.f_lineno}"
+        self._place = format_place(shown_path(caller.f_code.co_filename), caller.f_lineno)
         self._name, self._steps = str(name or self._place), steps
         self._options = watch_options(
             tolerance, limit, explain, record, trace, stop_before_limit, checkpoint

@@ -7,6 +7,7 @@ from types import FrameType
 from memwatch.agent.job.agent import Agent
 from memwatch.agent.job.keras_pass import KerasLoops, KerasPass
 from memwatch.agent.job.loop import JobLoop
+from memwatch.cells import format_place
 from memwatch.explain.user_code import shown_path
 from memwatch.units import plural
 
@@ -78,4 +79,4 @@ class LoopFinder:
 
 
 def _place(key: _Key) -> str:
-    return f" at {shown_path(key[1])}:{key[2]}"
+    return f" at {format_place(shown_path(key[1]), key[2])}"
