@@ -37,6 +37,7 @@ class _WatchCommand(click.Command):
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="SCRIPT [ITS ARGUMENTS]...")
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
 @click.option("--pid", type=int, metavar="N", help="Watch a running process from outside.")
+@click.option("--attach", is_flag=True, help="With --pid: look inside it, by way of gdb.")
 @click.option("--duration", type=SECONDS, help="With --pid: stop watching after this long.")
 @click.option(
     "--fail-on-leak/--no-fail-on-leak",
@@ -72,6 +73,7 @@ def watch_command(
     words: tuple[str, ...],
     is_module: bool,
     pid: int | None,
+    attach: bool,
     duration: float | None,
     json_file: Path | None,
     report: Path | None,
@@ -85,6 +87,7 @@ def watch_command(
       memwatch watch -m package.train
       memwatch watch -- ./serve --port 8080     any command, seen from outside
       memwatch watch --pid 4242
+      memwatch watch --pid 4242 --attach        a running Python process, from inside
 
     memwatch's own flags go before the script. It prints to standard error, and exits with the
     script's code. Defaults come from [tool.memwatch.watch] in pyproject.toml.
@@ -93,15 +96,22 @@ def watch_command(
         raise MemwatchError("give one thing to watch: a script, -m MODULE, -- COMMAND or --pid N")
     if duration is not None and pid is None:
         raise MemwatchError("--duration goes with --pid; a script is watched until it ends")
+    if attach and pid is None:
+        raise MemwatchError("--attach goes with --pid; a script is watched from inside anyway")
     after_dashes = click.get_current_context().meta[_AFTER_DASHES]
     is_script = bool(words) and (is_module or not after_dashes or words[0].endswith(".py"))
     if is_script:
         _check_script(words[0], is_module, is_our_python=flags["python"] is None)
-    options = _options(is_script, [*words[:1], json_file], flags)
+    options = _options(is_script, attach, [*words[:1], json_file], flags)
     inputs = tuple(map(Path, words[:1]))
     delivery = outputs.Outputs(json_file, report, verbose=verbose, inputs=inputs, stderr=True)
 
-    run = _watch(words, is_script, is_module, pid, duration, options)
+    if attach and pid is not None:
+        from memwatch.session.attach import watch_attached
+
+        run = watch_attached(pid, options, duration)
+    else:
+        run = _watch(words, is_script, is_module, pid, duration, options)
     job = run.results[0].job
     code = (job and job.exit_code) or (run.exit_code if options.fail_on_leak else 0)
     try:
@@ -114,12 +124,13 @@ def watch_command(
     return code
 
 
-def _options(is_script: bool, kept: list[Any], flags: dict[str, Any]) -> Options:
+def _options(is_script: bool, attach: bool, kept: list[Any], flags: dict[str, Any]) -> Options:
     from memwatch.session.job_files import check_job_files
 
     for flag in () if is_script else ("trace", "trace-calls", "checkpoint", "python"):
         if flags[flag.replace("-", "_")]:
-            raise MemwatchError(f"--{flag} cannot work from outside; use `memwatch watch SCRIPT`")
+            way = "with --attach" if attach else "from outside"
+            raise MemwatchError(f"--{flag} cannot work {way}; use `memwatch watch SCRIPT`")
     for name in ("record", "trace", "checkpoint"):
         outputs.refuse_to_overwrite(f"--{name}", flags[name], kept)
     defaults = Options().updated(tolerance=DEFAULT_JOB_TOLERANCE)

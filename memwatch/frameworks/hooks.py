@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, Protocol, TypeVar
 
+from memwatch.frameworks.patches import patch
+
 Value = TypeVar("Value")
 
 
@@ -82,7 +84,7 @@ def hook_call(
                 if ended:
                     contained(listener, functools.partial(ended.end, finished=finished))
 
-    setattr(kind, method, hooked)
+    patch(kind, method, hooked)
 
 
 def contained(listener: Listener, action: Callable[..., Value], *arguments: object) -> Value | None:

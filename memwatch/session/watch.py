@@ -7,19 +7,17 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 
-import psutil
-
 from memwatch.agent.job.command import JobSetup, agent_arguments
 from memwatch.agent.job.script import Script
 from memwatch.errors import MemwatchError
 from memwatch.model import Environment, Run
 from memwatch.model.events import Ended, Limit, Noted, Started
 from memwatch.model.options import Options
-from memwatch.probes.process import read_process
 from memwatch.probes.room import find_limit
 from memwatch.processes.interpreter import find_interpreter
 from memwatch.processes.job import JobProcess, running_job
 from memwatch.processes.listener import Listener, private_folder
+from memwatch.processes.running import RunningProcess
 from memwatch.session.recording import Recording
 from memwatch.session.timeline import spool_file, with_timeline
 from memwatch.sources.job import Handle, follow_agents
@@ -27,6 +25,7 @@ from memwatch.sources.outside import OUTSIDE, OutsideSource
 
 _UNKNOWN_VERSIONS = Environment(python="", allocator=OUTSIDE.allocator)
 _USE_A_SCRIPT = "`memwatch watch SCRIPT` looks inside a Python job, and names the line"
+_USE_ATTACH = "`--attach` looks inside a Python process, and names the line"
 _AGENT_GONE = (
     "the job replaced itself with another program, or closed memwatch's descriptor; "
     "it was watched from outside after that"
@@ -77,32 +76,20 @@ def watch_process(pid: int, options: Options, duration: float | None) -> Run:
     """Watches until the process ends, the time is up, or memwatch is interrupted."""
     from memwatch.session.job import JobSession
 
-    try:
-        process = psutil.Process(pid)
-        name = f"process {pid} ({process.name()})"
-        read_process(pid)
-    except (psutil.NoSuchProcess, ValueError, OverflowError):
-        raise MemwatchError(f"there is no process {pid}; check the id with `ps`") from None
-    except psutil.AccessDenied:
-        raise MemwatchError(f"process {pid} is another user's; run memwatch as that user") from None
+    running = RunningProcess(pid)
     began, limit = time.monotonic(), find_limit(options.limit, pid)
-
-    def is_alive() -> bool:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        return False
 
     def wait(seconds: float) -> bool:
         time.sleep(seconds)
-        return is_alive() and (duration is None or time.monotonic() - began < duration)
+        return running.is_alive() and (duration is None or time.monotonic() - began < duration)
 
-    started = Started.of("job", name, options, _UNKNOWN_VERSIONS, limit)
+    started = Started.of("job", running.name, options, _UNKNOWN_VERSIONS, limit)
     with contextlib.closing(Recording(started, options.record)) as recording:
         session = JobSession(recording, options)
-        session.handle(Noted(_USE_A_SCRIPT))
+        session.handle(Noted(_USE_ATTACH))
         with contextlib.suppress(KeyboardInterrupt, SystemExit):
             _outside(pid, session.handle, options, limit, began).follow(wait)
-        if not is_alive():
+        if not running.is_alive():
             session.handle(Noted("the process has ended; only its parent can see how"))
         session.handle(Ended(time.monotonic() - began))
         return session.run()

@@ -18,6 +18,7 @@ import operator
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 
 _NEVER = 1 << 30
@@ -83,6 +84,11 @@ def _calls(*steps: Iterable[Callable[[], object]]) -> Iterator[object]:
     return map(operator.call, itertools.chain(*map(iter, steps)))
 
 
+def forget_this_thread() -> None:
+    """`threading` lists a thread of ours for good, once a library has asked which one it is on."""
+    vars(threading)["_active"].pop(threading.get_ident(), None)
+
+
 class AgentThread:
     """It is not a `threading.Thread`, which the job would find among its own and might join."""
 
@@ -97,6 +103,7 @@ class AgentThread:
             # An exception would skip the rest of the sequence, and leave collection suspended.
             with contextlib.suppress(Exception):
                 work()
+            forget_this_thread()
             _guard.uninstall()
 
         _guard.install()

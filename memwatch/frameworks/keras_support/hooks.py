@@ -12,6 +12,7 @@ from memwatch.frameworks.hooks import (
     hook_call,
     this_thread,
 )
+from memwatch.frameworks.patches import patch
 
 _EVENT_PREFIXES = {"fit": "train", "evaluate": "test", "predict": "predict"}
 _SINGLE_CALLS = ("train_on_batch", "test_on_batch", "predict_on_batch", "__call__")
@@ -62,7 +63,7 @@ def _hook_event(
             hide_our_frame(error)
             raise
 
-    setattr(kind, event, hooked)
+    patch(kind, event, hooked)
 
 
 def _is_symbolic(args: tuple[Any, ...]) -> bool:
