@@ -62,10 +62,11 @@ PROCESS = 1_000_000_000
 class Job(Recording):
     """A process of 1 GB, whose loops follow one another unless they are given a start."""
 
-    def __init__(self, path=None):
+    def __init__(self, path=None, age=0):
         self.options = Options().updated(tolerance="1%")
         environment, limit = Environment(python="3.11"), Limit(16 << 30, "as given")
-        super().__init__(Started.of("job", "job", self.options, environment, limit), path)
+        started = Started.of("job", "job", self.options, environment, limit)
+        super().__init__(replace(started, age=age), path)
         self.now = 0
 
     def loop(self, unit, marks, gain, *, pace=1, planned=None, start=None, busy=0, **options):

@@ -20,16 +20,18 @@ class EarlyVerdicts(NamedTuple):
 
 def judge_early(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> EarlyVerdicts | None:
     """None unless the loop shows growth that is unlikely to stop by itself."""
-    share = thresholds.SUSPECTED_TOLERANCE_SHARE
+    share, age = thresholds.SUSPECTED_TOLERANCE_SHARE, journal.started.age
     smaller = Tolerance(
         share * tolerance.bytes_per_iteration, tolerance.share and share * tolerance.share
     )
-    if not (_has_risen(loop, smaller) and any(loop is phase for phase in phase_loops(journal))):
+    if not (
+        _has_risen(loop, smaller, age) and any(loop is phase for phase in phase_loops(journal))
+    ):
         return None
     if loop.unit == "second" and _is_warming_up(journal, loop):
         return None
     suspected = judge_loop(journal, loop, smaller)
-    if not _is_sure(suspected, loop, smaller):
+    if not _is_sure(suspected, loop, smaller, age):
         return None
     result = judge_loop(journal, loop, tolerance)
     # A script that has imported a framework and has not used it yet is reading its data.
@@ -38,7 +40,7 @@ def judge_early(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Ear
         and loop.seconds < thresholds.LOADING_SECONDS
         and journal.environment.has_framework
     )
-    certain = result if _is_sure(result, loop, smaller) else None
+    certain = result if _is_sure(result, loop, smaller, age) else None
     return EarlyVerdicts(suspected, certain, is_preparing or may_be_a_cache(loop, result))
 
 
@@ -53,25 +55,25 @@ def _is_warming_up(journal: Journal, seconds: LoopRecord) -> bool:
     )
 
 
-def _has_risen(loop: LoopRecord, tolerance: Tolerance) -> bool:
+def _has_risen(loop: LoopRecord, tolerance: Tolerance, age: float) -> bool:
     """A quick test. Most samples are plainly level, and judging them would cost the job time."""
     samples, instrument = loop.series.samples(), loop.started.instrument
     for signal in instrument.signals if len(samples) > 1 else ():
         values = [getattr(sample, signal) or 0 for sample in samples[1:]]
         is_memory = SIGNALS[signal].is_memory
-        enough = allowance(tolerance, samples) if is_memory else instrument.count_resolution
+        enough = allowance(tolerance, samples, age) if is_memory else instrument.count_resolution
         if values[-1] - min(values[len(values) // 4 :]) > enough:
             return True
     return False
 
 
-def _is_sure(result: Result, loop: LoopRecord, tolerance: Tolerance) -> bool:
+def _is_sure(result: Result, loop: LoopRecord, tolerance: Tolerance, age: float) -> bool:
     if result.verdict != "leak":
         return result.forecast is not None  # its cap lies beyond the memory limit
     has_ended = result.iterations < loop.series.last.iteration
     gained = result.bytes_per_iteration * result.iterations
     is_large = (
-        gained >= allowance(tolerance, result.samples) or not SIGNALS[result.signal].is_memory
+        gained >= allowance(tolerance, result.samples, age) or not SIGNALS[result.signal].is_memory
     )
     is_long = result.samples[-1].seconds >= thresholds.LEAST_EARLY_SECONDS
     return is_large and is_long and not (result.slowing or has_ended)

@@ -23,7 +23,7 @@ def judge_loop(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Resu
         rate = tolerance.bytes_per_iteration
         if tolerance.share is not None:
             remaining = max(1, length - before)
-            rate = allowance(tolerance, samples) / remaining
+            rate = allowance(tolerance, samples, journal.started.age) / remaining
             if journal.was_killed:  # it was meant to run for longer, so less growth matters
                 rate = min(rate, max(thresholds.KILLED_RATE, thresholds.KILLED_GAIN / remaining))
         caps = _still_filling(loop, before + part[-1].iteration)
@@ -49,9 +49,15 @@ def judge_loop(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Resu
     return with_forecast(result, journal.started.limit, loop.latest.room if loop.latest else None)
 
 
-def allowance(tolerance: Tolerance, samples: Sequence[Sample]) -> float:
-    """The bytes that the whole job may gain, as a share of the process after its warm-up."""
-    return (tolerance.share or 0) * samples[min(1, len(samples) - 1)].resident
+def allowance(tolerance: Tolerance, samples: Sequence[Sample], age: float = 0) -> float:
+    """The bytes that the whole job may gain, as a share of the process after its warm-up.
+
+    If the job had run for `age` seconds before, the samples get only their part of that.
+    """
+    whole = (tolerance.share or 0) * samples[min(1, len(samples) - 1)].resident
+    watched = samples[-1].seconds - samples[0].seconds
+    part = whole * watched / (watched + age) if age else whole
+    return min(whole, max(part, thresholds.LEAST_ATTACHED_ALLOWANCE))
 
 
 def may_be_a_cache(loop: LoopRecord, result: Result) -> bool:

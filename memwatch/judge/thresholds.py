@@ -197,6 +197,8 @@ BRIEF_PHASE_SHARE = 0.2
 MINOR_CAUSE_SHARE = 0.1
 """Every `fit` keeps a history. A cause under this share of the tolerance is not listed."""
 
+LEAST_ATTACHED_ALLOWANCE = 2 * MIB
+"""A short watch of an old job gets almost none of its tolerance, and small caches would fail it."""
 KILLED_RATE, KILLED_GAIN = 64 * KIB, 2 * MIB
 """In a job that was killed, growth that passes both is a leak, whatever its share of the process.
 

@@ -40,6 +40,8 @@ class Started(_Event, frozen=True, tag="began"):
     allow_known: bool = False
     source: Literal["job", "steps", "log"] = "job"
     """It changes how the result is shown, and never the verdict."""
+    age: float = 0.0
+    """The seconds for which the job had run before memwatch attached to it."""
 
     @classmethod
     def of(

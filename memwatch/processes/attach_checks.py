@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from memwatch.errors import MemwatchError
-from memwatch.processes.running import FROM_OUTSIDE, RunningProcess
+from memwatch.processes.running import FROM_OUTSIDE, NO_PERMISSION, RunningProcess
 
 _PYTHON_FILE = re.compile(r"(?:lib)?python(?:(\d)\.(\d+))?")
 _C_LIBRARY = re.compile(r"libc[.-]|libpthread|ld-musl")
@@ -29,6 +29,8 @@ def check_process(running: RunningProcess) -> None:
         status = (folder / "status").read_text(errors="replace")
         maps = (folder / "maps").read_text(errors="replace")
         program = os.path.basename(os.readlink(folder / "exe"))
+    except PermissionError:
+        raise MemwatchError(NO_PERMISSION.format(pid=running.pid)) from None
     except OSError as error:
         raise MemwatchError(f"cannot read {name}: {error.strerror}; {FROM_OUTSIDE}") from None
     fields = dict(re.findall(r"^(\w+):\s+(\S+)", status, re.MULTILINE))

@@ -48,7 +48,9 @@ def _path_as_user(running: RunningProcess, python: str, user: int) -> list[str]:
     """Root must not run another user's interpreter, and that user cannot read root's cache."""
     import pwd
 
-    environment = {k: v for k, v in os.environ.items() if k.startswith(("PYTHON", "PATH", "UV_"))}
+    environment = {
+        k: v for k, v in os.environ.items() if k.startswith(("PYTHON", "PATH", "PIP_", "UV_"))
+    }
     with contextlib.suppress(KeyError):
         environment["HOME"] = pwd.getpwuid(user).pw_dir
     try:

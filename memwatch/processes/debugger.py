@@ -9,14 +9,13 @@ import tempfile
 from pathlib import Path
 
 from memwatch.errors import MemwatchError
-from memwatch.processes.running import FROM_OUTSIDE
+from memwatch.processes.running import FROM_OUTSIDE, NO_PERMISSION
 from memwatch.processes.thread_code import FUNCTIONS, thread_image
 
 _SCRIPT = Path(__file__).with_name("gdb_script.py")
 _GDB_SECONDS = 120
 _REFUSALS = {
-    "permission": "no permission to trace process {pid}; run memwatch with sudo, or in a container "
-    "that has the SYS_PTRACE capability",
+    "permission": NO_PERMISSION,
     "version": "process {pid} does not run CPython 3.11 or newer; " + FROM_OUTSIDE,
     "moment": "process {pid} was inside the C library at every try, where it is not safe to load "
     "the agent; try again",

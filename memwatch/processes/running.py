@@ -1,6 +1,7 @@
 """A process that memwatch did not start."""
 
 import contextlib
+import time
 
 import psutil
 
@@ -8,6 +9,10 @@ from memwatch.errors import MemwatchError
 from memwatch.probes.process import read_process
 
 FROM_OUTSIDE = "leave out --attach to watch it from outside"
+NO_PERMISSION = (
+    "no permission to trace process {pid}; run memwatch with sudo, "
+    "and give a container the SYS_PTRACE capability"
+)
 
 
 class RunningProcess:
@@ -16,6 +21,7 @@ class RunningProcess:
         try:
             self.process = psutil.Process(pid)
             self.name = f"process {pid} ({self.process.name()})"
+            self.age = max(0.0, time.time() - self.process.create_time())
             read_process(pid)
         except (psutil.NoSuchProcess, ValueError, OverflowError):
             raise MemwatchError(f"there is no process {pid}; check the id with `ps`") from None

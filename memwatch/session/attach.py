@@ -4,6 +4,8 @@ import contextlib
 import math
 import time
 
+from msgspec.structs import replace
+
 from memwatch.model import Environment, Run
 from memwatch.model.events import Announced, Ended, Noted, Started
 from memwatch.model.options import Options
@@ -30,6 +32,7 @@ def watch_attached(pid: int, options: Options, duration: float | None) -> Run:
     started = Started.of(
         "job", running.name, options, Environment(python=""), limit, explains=explains
     )
+    started = replace(started, age=running.age)
     with (
         contextlib.closing(Recording(started, options.record)) as recording,
         attached_agent(running, options, began) as (channel, first_event),

@@ -25,6 +25,18 @@ def test_growth_under_one_percent_over_the_job_is_no_leak(job, rate, expected):
     assert result.tolerance == pytest.approx(0.5 * MB, rel=0.001)
 
 
+@pytest.mark.parametrize(
+    ("age", "rate", "expected"),
+    [(0, 100_000, "clean"), (172_800, 100_000, "leak"), (172_800, 10_000, "clean")],
+)
+def test_a_short_watch_of_an_old_job_gets_only_its_part_of_the_tolerance(age, rate, expected):
+    job = made.Job(age=age)
+    job.loop("second", range(61), lambda second: rate * second)
+    assert job.result().verdict == expected
+    early = judge_early(job.journal, job.journal.sampled_loops()[0], job.options.tolerance)
+    assert bool(early and early.certain) == (expected == "leak")
+
+
 @pytest.mark.parametrize(("ends", "expected"), [(False, "leak"), (True, "clean")])
 def test_the_rest_of_the_job_counts_unless_it_stopped_early(job, ends, expected):
     job.loop("epoch", range(21), lambda epoch: 0.1 * MB * epoch, planned=1000, ends=ends)

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 import venv
 
@@ -14,6 +15,8 @@ import psutil
 import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="--attach needs Linux")
+
+SYSTEM_PYTHON = "/usr/bin/python3"
 
 # The main thread waits for a line, and prints the value of the expression in it.
 ANSWERING = """
@@ -95,10 +98,10 @@ def start(project, needed):
     needed(shutil.which("gdb"), "gdb")
     jobs = []
 
-    def start(source, python=sys.executable, **more):
+    def start(source, command=(sys.executable, "job.py"), **more):
         project.write("job.py", source)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        jobs.append(Job([python, "job.py"], cwd=project.folder, text=True, **pipes, **more))
+        jobs.append(Job(command, cwd=project.folder, text=True, **pipes, **more))
         assert jobs[-1].stdout.readline() == "ready\n"
         return jobs[-1]
 
@@ -246,7 +249,7 @@ def test_a_process_without_memwatch_keeps_its_own_modules_and_main_thread(projec
         assert threading.main_thread().is_alive()
         threading.Thread(target=lambda: (time.sleep(0.2), print("joined"))).start()
         """,
-        python=project.folder / "bare" / "bin" / "python",
+        command=[project.folder / "bare" / "bin" / "python", "job.py"],
         env={},
     )
     attach_briefly(project, job)
@@ -265,6 +268,32 @@ def test_plain_pid_injects_nothing_and_a_missing_debugger_is_named(project, star
     job.send_signal(signal.SIGSTOP)
     eventually(psutil.Process(job.pid).status, psutil.STATUS_STOPPED)
     assert "is stopped" in project.refusal("watch", "--pid", job.pid, "--attach")
+
+
+@pytest.fixture
+def nobody(repository):
+    """How to start Debian's Python as a user who is not root. It can read memwatch's files."""
+    if os.geteuid() or not shutil.which("setpriv"):
+        pytest.skip("only root can start another user's process")
+    user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    path = f"{repository}{os.pathsep}{sysconfig.get_paths()['purelib']}"
+    probe = ["env", f"PYTHONPATH={path}", SYSTEM_PYTHON, "-c", "import memwatch.cli, psutil"]
+    if subprocess.run([*user, *probe], cwd="/", capture_output=True).returncode:
+        pytest.skip("the system's Python cannot run this installation as another user")
+    return user, ("env", f"PYTHONPATH={path}", SYSTEM_PYTHON, "-P", "-m", "memwatch", "watch")
+
+
+def test_root_can_attach_to_a_users_process_but_not_without_the_capability(project, start, nobody):
+    user, watch = nobody
+    job = start(ANSWERING, command=[*user, SYSTEM_PYTHON, "-c", ANSWERING])
+    before, arguments = job.state(), ("--pid", job.pid, "--attach", "--duration", "0.2")
+    done = project.call(*watch, *arguments)
+    assert (done.returncode, "attached to" in done.stderr) == (0, True), done.stderr
+    eventually(job.state, before)
+    done = project.call("setpriv", "--bounding-set=-sys_ptrace", *watch, *arguments)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
+    assert "permission" in done.stderr
+    job.finish()
 
 
 def test_a_program_that_is_not_python_is_refused_and_goes_on(project):

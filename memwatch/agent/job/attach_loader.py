@@ -63,7 +63,7 @@ def _import_agent(agent_path: list[str], version: str) -> "Any":
     try:
         import threading
 
-        if threading.main_thread().ident == _thread.get_ident():
+        if threading.main_thread().native_id == _thread.get_native_id():
             _correct_main_thread(threading)
         import memwatch
 
@@ -80,11 +80,13 @@ def _import_agent(agent_path: list[str], version: str) -> "Any":
 
 
 def _correct_main_thread(threading: "Any") -> None:
-    """Before Python 3.13, `threading` takes the thread that first imports it for the main one."""
+    """`threading` takes the thread that first imports it for the main one."""
     main = threading.main_thread()
+    main._native_id = posix.getpid()
+    if main.ident != _thread.get_ident():
+        return  # since Python 3.13, the rest is right
     del threading._active[main.ident]
     main._ident = list(sys._current_frames())[-1]  # the oldest thread
-    main._native_id = posix.getpid()
     main._tstate_lock = _thread.allocate_lock()  # it is held for as long as the thread lives
     main._tstate_lock.acquire()
     threading._active[main.ident] = main

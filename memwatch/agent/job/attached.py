@@ -41,7 +41,7 @@ class _Link(ChannelLink):
     """memwatch ends the watch by shutting its side of the channel, as its death also does."""
 
     def __init__(self, address: str) -> None:
-        super().__init__(address, process=0)
+        super().__init__(address)
         self.is_over = self.is_broken = False
         # If memwatch has gone already, anyone could have made a socket at its address.
         peer = self._channel.socket.getsockopt(

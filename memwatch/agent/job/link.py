@@ -17,7 +17,7 @@ _FLUSH_SECONDS = 2.0
 
 
 class ChannelLink:
-    def __init__(self, address: str, process: int) -> None:
+    def __init__(self, address: str, process: int = 0) -> None:
         self._channel, self._process = Channel.connect(address), process
         with contextlib.suppress(OSError), self._channel.socket.dup() as spare:
             high = fcntl.fcntl(spare, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from memwatch.frameworks.hooks import Listener, contained, hide_our_frame, this_thread
+from memwatch.frameworks.patches import on_undo, patch
 
 
 def hook_jax(listener: Listener) -> None:
@@ -42,4 +43,7 @@ def hook_jax(listener: Listener) -> None:
 
     if after_calls.get_global() is None:  # or the job checks for NaNs
         after_calls.set_global(after_cached_call)
-    vars(pjit)["_get_fastpath_data"] = after_other_call
+        on_undo(
+            lambda: after_calls.get_global() is after_cached_call and after_calls.set_global(None)
+        )
+    patch(pjit, "_get_fastpath_data", after_other_call)

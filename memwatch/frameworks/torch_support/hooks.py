@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from memwatch.frameworks.hooks import Listener, contained, hook_call, this_thread
+from memwatch.frameworks.patches import on_undo, patch
 
 
 def hook_torch(torch: Any, listener: Listener) -> None:
@@ -40,13 +41,21 @@ def hook_torch(torch: Any, listener: Listener) -> None:
                 raise
 
         _never_compile(frames, outside_the_compiler)
-        setattr(kind, method, outside_the_compiler)
+        patch(kind, method, outside_the_compiler)
 
     _never_compile(frames, before_step)
-    sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(before_step)
+    _hook_optimizers(sys.modules["torch.optim.optimizer"], before_step)
     hook(torch.nn.Module, "__call__", "a module")
     hook(loaders.DataLoader, "__iter__", "a DataLoader", "epoch")
     hook(loaders._BaseDataLoaderIter, "__next__", "a DataLoader", "batch")
+
+
+def _hook_optimizers(module: Any, before_step: Callable[..., None]) -> None:
+    """A step that is under way fails if its hooks change, unless ours is the only one."""
+    others = getattr(module, "_global_optimizer_pre_hooks", {})
+    if not others:
+        handle = module.register_optimizer_step_pre_hook(before_step)
+        on_undo(lambda: len(others) > 1 or handle.remove())
 
 
 def _never_compile(frames: Any, function: Callable[..., object]) -> None:
