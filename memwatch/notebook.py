@@ -66,8 +66,8 @@ def _options(line: str) -> Options:
     try:
         flags = _FLAGS.make_context(_FLAGS.name, shlex.split(line, comments=True)).params
     except (click.UsageError, ValueError) as error:
-        cause = error.format_message() if isinstance(error, click.UsageError) else str(error)
-        raise MemwatchError(f"{cause.rstrip('.')}; `%%memwatch?` lists the flags") from None
+        cause = error.format_message() if isinstance(error, click.UsageError) else f"{error}."
+        raise MemwatchError(f"{cause} `%%memwatch?` lists the flags.") from None
     return Options().updated(**flags)
 
 

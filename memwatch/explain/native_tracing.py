@@ -1,8 +1,10 @@
 """Native allocations, from memray."""
 
 import contextlib
+import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -95,12 +97,23 @@ def _difference(short: Totals, long: Totals, n: int, rate: float) -> list[Alloca
     return repeated if explained else repeated + resized
 
 
+def _path_of_the_agent() -> str:
+    """In an attached process, the agent may come from folders that its Python does not search."""
+    loaded = filter(None, map(sys.modules.get, ("memwatch", "memray", "msgspec", "psutil")))
+    folders = [os.path.dirname(package.__path__[0]) for package in loaded]
+    return os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
+
+
 def _with_frame_names(files: list[Path]) -> list[Totals]:
     """In a process of its own, because TensorFlow's symbols take hundreds of megabytes for good."""
     command = [*module_command(native_reading.__name__), *map(str, files)]
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=NAMING_SECONDS
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=NAMING_SECONDS,
+            env=os.environ | {"PYTHONPATH": _path_of_the_agent()},
         )
     except subprocess.TimeoutExpired:
         raise TracerUnavailable(f"naming the C++ frames took over {NAMING_SECONDS:g} s") from None

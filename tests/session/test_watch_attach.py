@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import time
 import venv
+from pathlib import Path
 
 import psutil
 import pytest
@@ -324,15 +325,22 @@ def work():
         ctypes.memset(malloc(50_000), 1, 50_000)
         time.sleep(0.01)
 
-malloc = ctypes.CDLL(None).malloc
+malloc = ctypes.pythonapi.PyMem_RawMalloc
 malloc.restype = ctypes.c_void_p
 threading.Thread(target=work, daemon=True).start()
 """
-    job = start(leaking + ANSWERING)
+    venv.create(project.folder / "bare", symlinks=True)
+    python = project.folder / "bare" / "bin" / "python"
+    job = start(leaking + ANSWERING, command=[python, "job.py"], env={})
     before = job.state()
     result = result_of(project, attach(job, until="allocated at"))
     assert result["diagnosis"]["sites"][0]["line"] == project.line_of("job.py", "memset")
-    eventually(job.state, before)
+    assert result["diagnosis"]["missing"] == []
+    eventually(lambda: job.state() | {"descriptors": before["descriptors"]}, before)
+    # libunwind, which memray uses, opens one pipe for good.
+    links = Path(f"/proc/{job.pid}/fd").iterdir()
+    new = {os.readlink(link) for link in links if int(link.name) > 2}
+    assert len(new) <= 1 and all(target.startswith("pipe:") for target in new)
     job.finish()
 
 

@@ -48,7 +48,7 @@ def load(agent_path: list[str], address: str, setup: str, version: str) -> None:
     try:
         # A child that was forked now would have half-imported modules, and no collector.
         posix.register_at_fork(before=_wait_until_loaded)
-        if type(_thread.start_new_thread) is not type(len):
+        if not isinstance(_thread.start_new_thread, type(len)):
             raise RuntimeError("gevent or eventlet has replaced its threads")
         _import_agent(agent_path, version).attach(setup)
     except BaseException as error:
@@ -65,10 +65,10 @@ def _import_agent(agent_path: list[str], version: str) -> "Any":
 
         if threading.main_thread().native_id == _thread.get_native_id():
             _correct_main_thread(threading)
-        import memwatch
+        from memwatch.version import __version__
 
-        if memwatch.__version__ != version:
-            raise RuntimeError(f"it has loaded memwatch {memwatch.__version__}, not {version}")
+        if __version__ != version:
+            raise RuntimeError(f"it has loaded memwatch {__version__}, not {version}")
         from memwatch.agent.job import attached
 
         attached.import_tracers()
