@@ -16,7 +16,6 @@ from memwatch.session.job import JobSession
 from memwatch.session.recording import Recording
 from memwatch.sources.attached import detach, follow_attached
 from memwatch.sources.outside import OutsideSource
-from memwatch.units import format_duration
 
 _SECONDS_TO_EXIT = 0.5
 """A process closes its descriptors a moment before it counts as ended."""
@@ -46,8 +45,7 @@ def watch_attached(pid: int, options: Options, duration: float | None) -> Run:
 
         with contextlib.suppress(KeyboardInterrupt, SystemExit):
             session.handle(first_event)
-            until = "until Ctrl-C" if duration is None else f"for {format_duration(duration)}"
-            session.handle(Announced(f"attached to {running.name}; watching {until}"))
+            session.handle(Announced(f"attached to {running.name}; Ctrl-C ends only the watch"))
             if not follow_attached(channel, session.handle, goes_on) and goes_on(_SECONDS_TO_EXIT):
                 session.handle(Noted(_AGENT_GONE, urgent=True))
                 stops = options.stops_before_limit

@@ -297,6 +297,32 @@ def test_root_can_attach_to_a_users_process_but_not_without_the_capability(proje
     job.finish()
 
 
+def test_an_agent_that_cannot_load_says_why_and_leaves_nothing(project, start):
+    job = start("import sys; sys.modules['msgspec'] = None" + ANSWERING)
+    before = job.state()
+    assert "msgspec" in project.refusal("watch", "--pid", job.pid, "--attach")
+    eventually(job.state, before)
+    job.finish()
+
+
+@pytest.mark.slow
+def test_a_process_that_waits_for_a_lock_in_the_c_library_is_left_alone(project, start):
+    job = start(
+        """
+        import ctypes, sys, threading
+        libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+        libc.pthread_mutex_lock(mutex)
+        release = lambda: (sys.stdin.read(), libc.pthread_mutex_unlock(mutex))
+        threading.Thread(target=release).start()
+        print("ready", flush=True)
+        libc.pthread_mutex_lock(mutex)
+        assert "memwatch" not in sys.modules
+        """
+    )
+    assert "not safe" in project.refusal("watch", "--pid", job.pid, "--attach")
+    job.finish()
+
+
 def test_a_program_that_is_not_python_is_refused_and_goes_on(project):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
         assert "is not Python" in project.refusal("watch", "--pid", job.pid, "--attach")
