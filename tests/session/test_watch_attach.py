@@ -404,3 +404,21 @@ is_training.wait()
     assert (result["verdict"], result["unit"]) == ("leak", "call")
     assert result["diagnosis"]["sites"][0]["line"] == project.line_of("job.py", "kept.append")
     eventually(lambda: job.ask("methods()"), before)
+
+
+@pytest.mark.slow
+def test_another_interpreter_gets_the_agent_from_the_cache_and_is_clean(project, start, needed):
+    needed(os.path.exists(SYSTEM_PYTHON), SYSTEM_PYTHON)
+    if project.call(SYSTEM_PYTHON, "-c", "import tomllib").returncode:
+        pytest.skip("the system's Python is older than 3.11")
+    if os.path.samefile(SYSTEM_PYTHON, sys.executable):
+        pytest.skip("the system's Python is the one that runs the tests")
+    level = LEAKING.replace("kept.append(bytes(20_000))", "kept[:] = [bytes(20_000)]")
+    job = start(level + ANSWERING, command=[SYSTEM_PYTHON, "job.py"], env={})
+    before, cache = job.state(), str(project.folder / "cache")
+    arguments = ("--pid", job.pid, "--attach", "--duration", "15")
+    done = project.run(*arguments, command="watch", XDG_CACHE_HOME=cache)
+    assert done.saved["results"][0]["verdict"] == "clean", done.stderr
+    assert job.ask("sys.modules['memwatch'].__file__").startswith(cache)
+    eventually(job.state, before)
+    job.finish()
