@@ -64,7 +64,7 @@ def with_ended_growth(whole: Result, instrument: Instrument, judge_from: JudgeFr
         if gain <= least_growth(signal, instrument) or end == len(samples) - 1:
             continue
         growth = judge_with_late_growth(samples[: end + 1], judge_from)
-        if growth.verdict != "leak":
+        if growth.verdict != "leak" or growth.signal != signal:  # another one may still be rising
             continue
         start = _last_at_level(values[: end + 1], level)
         after = values[end:]

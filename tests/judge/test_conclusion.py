@@ -2,10 +2,11 @@
 
 import made
 import pytest
+from msgspec.structs import replace
 
 from memwatch.judge.early import judge_early
 from memwatch.model import Cap, Diagnosis, Failure, Leak
-from memwatch.model.events import Capped, Explained, Observed
+from memwatch.model.events import Capped, Explained, LoopStarted, Observed, Sampled
 from memwatch.reports.wording import plain_text
 
 MB = 1_000_000
@@ -35,6 +36,17 @@ def test_a_short_watch_of_an_old_job_gets_only_its_part_of_the_tolerance(age, ra
     assert job.result().verdict == expected
     early = judge_early(job.journal, job.journal.sampled_loops()[0], job.options.tolerance)
     assert bool(early and early.certain) == (expected == "leak")
+
+
+def test_growth_that_goes_on_is_not_loading_because_another_signal_has_peaked(job):
+    job.options = job.options.updated(tolerance="30KB")
+    job.add(LoopStarted(0, "second", "seconds", made.EXACT))
+    gains = (0, 1.52, 2.86, 4.28, 5.35, 6.65, 7.5, 8.85, 12.38)
+    for second, gain in zip((*range(8), 12), gains, strict=True):
+        job.now = second
+        sample = job.sample(gain * MB, second, busy=0.5)
+        job.add(Sampled(0, replace(sample, mapped=MB * (second == 7))))
+    assert job.result().verdict in ("leak", "inconclusive")
 
 
 @pytest.mark.parametrize(("ends", "expected"), [(False, "leak"), (True, "clean")])

@@ -54,8 +54,10 @@ class Cycle:
         finalized_on.add(threading.get_native_id())
 
 def work():
+    began = time.monotonic()
     while True:
-        kept.append(bytes(20_000))
+        while len(kept) < 100 * (time.monotonic() - began):  # as steady on a busy machine
+            kept.append(bytes(20_000))
         for _ in range(100):
             Cycle()
         time.sleep(0.01)
@@ -413,7 +415,7 @@ def test_another_interpreter_gets_the_agent_from_the_cache_and_is_clean(project,
         pytest.skip("the system's Python is older than 3.11")
     if os.path.samefile(SYSTEM_PYTHON, sys.executable):
         pytest.skip("the system's Python is the one that runs the tests")
-    level = LEAKING.replace("kept.append(bytes(20_000))", "kept[:] = [bytes(20_000)]")
+    level = LEAKING.replace("kept.append(bytes(20_000))", "kept[:] = [bytes(20_000)]; break")
     job = start(level + ANSWERING, command=[SYSTEM_PYTHON, "job.py"], env={})
     before, cache = job.state(), str(project.folder / "cache")
     arguments = ("--pid", job.pid, "--attach", "--duration", "15")
