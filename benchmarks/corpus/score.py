@@ -56,6 +56,30 @@ def diagnosis_fault(case: Path, label: dict, result: dict) -> str | None:
     names = re.findall(r"\w+", " ".join(diagnosis.get("retained_by") or []))
     if "holder" in label and label["holder"] not in names:
         return f"retained_by does not name {label['holder']}"
+    return cause_fault(label, diagnosis.get("leaks") or []) or wording_fault(label, result)
+
+
+def cause_fault(label: dict, causes: list[dict]) -> str | None:
+    if len(causes) > label.get("most_causes", len(causes)):
+        return f"split into {len(causes)} causes"
+    if label.get("catalogued") and not (causes and causes[0].get("known")):
+        return "its main cause is not in the catalogue"
+    matched = {cause["known"]["name"] for cause in causes if cause.get("known")}
+    if wrong := matched & set(label.get("never_known", [])):
+        return f"matched to {', '.join(sorted(wrong))}"
+    return None
+
+
+def wording_fault(label: dict, result: dict) -> str | None:
+    """`says` and `never_says` are patterns over memwatch's own words, without failed remedies."""
+    diagnosis = result.get("diagnosis") or {}
+    causes = [cause | {"sites": []} for cause in diagnosis.get("leaks") or []]
+    helped = [r for r in diagnosis.get("remedies") or [] if r["outcome"] in ("stopped", "reduced")]
+    text = json.dumps([causes, helped, result.get("summary"), result.get("notes")])
+    if "says" in label and not re.search(label["says"], text):
+        return f"does not say {label['says']!r}"
+    if "never_says" in label and (found := re.search(label["never_says"], text)):
+        return f"says {found[0]!r}"
     return None
 
 
@@ -67,7 +91,9 @@ def main() -> int:
     parser.add_argument("--corpus", type=Path, default=Path(__file__).parent)
     parser.add_argument("--results", type=Path)
     parser.add_argument(
-        "--diagnosis", action="store_true", help="also check the top site and the holder"
+        "--diagnosis",
+        action="store_true",
+        help="also check the top site, the holder and the advice",
     )
     options = parser.parse_args()
 
