@@ -1,7 +1,11 @@
 """pitfalls.*: each catalogued leak, and beside it the same work with the work-around."""
 
+import contextlib
 import itertools
-from collections.abc import Callable
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from memwatch import ExpectedLeak, scenario
@@ -9,12 +13,12 @@ from memwatch import ExpectedLeak, scenario
 Step = Callable[[], object]
 
 
-def _leaks(name: str, bytes_per_iteration: int) -> Callable[[Callable[[], Step]], object]:
+def _leaks(name: str, bytes_per_iteration: int) -> Callable[[Callable[[], object]], object]:
     mark = ExpectedLeak(bytes_per_iteration, "it reproduces a catalogued leak")
     return scenario(f"pitfalls.{name}", full_iterations=100, expected_leak=mark)
 
 
-def _fixes(name: str) -> Callable[[Callable[[], Step]], object]:
+def _fixes(name: str) -> Callable[[Callable[[], object]], object]:
     return scenario(f"pitfalls.{name}Fixed", full_iterations=100)
 
 
@@ -310,3 +314,103 @@ def changing_attribute_fixed() -> Step:
     values = tf.constant([-1.0, 1.0])
     numbers = itertools.count(2)
     return lambda: tf.maximum(values, values / tf.constant(float(next(numbers)))).numpy()
+
+
+def _build_model() -> list[Any]:
+    import keras
+
+    layer = keras.layers.Dense(2, kernel_initializer="ones")
+    layer.build((None, 4))
+    optimizer = keras.optimizers.SGD(momentum=0.9)
+    optimizer.build(layer.trainable_weights)
+    return [*layer.weights, *optimizer.variables]
+
+
+@_leaks("NewModel", 217_000)
+def new_model() -> Step:
+    """A new layer with its optimizer."""
+    return _build_model
+
+
+@_fixes("NewModel")
+def new_model_fixed() -> Step:
+    """One layer and optimizer, whose variables are reset."""
+    initial = [(variable, variable.numpy()) for variable in _build_model()]
+    return lambda: [variable.assign(value) for variable, value in initial]
+
+
+@_leaks("FailingOp", 780)
+def failing_op() -> Step:
+    """tf.strings.to_number of a word."""
+    import tensorflow as tf
+
+    field = tf.constant("n/a")
+
+    def step() -> None:
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            tf.strings.to_number(field)
+
+    return step
+
+
+@_fixes("FailingOp")
+def failing_op_fixed() -> Step:
+    """The same, only if the text is a number."""
+    import tensorflow as tf
+
+    field = tf.constant("n/a")
+    return lambda: tf.strings.regex_full_match(field, r"\d+") and tf.strings.to_number(field)
+
+
+def _loading(layer: Any) -> Iterator[Step]:
+    import tensorflow as tf
+
+    module = tf.Module()
+    module.layer, module.table = layer, getattr(layer, "lookup_table", None)
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(module, folder)
+        yield lambda: tf.saved_model.load(folder)
+
+
+@_leaks("ReloadedTable", 430_000)
+def reloaded_table() -> Iterator[Step]:
+    """tf.saved_model.load of a StringLookup with 5,000 words."""
+    import keras
+
+    yield from _loading(keras.layers.StringLookup(vocabulary=[f"word{n}" for n in range(5000)]))
+
+
+@_fixes("ReloadedTable")
+def reloaded_table_fixed() -> Iterator[Step]:
+    """tf.saved_model.load of a Hashing layer."""
+    import keras
+
+    yield from _loading(keras.layers.Hashing(5000))
+
+
+def _request() -> Step:
+    import tensorflow as tf
+
+    function, values = tf.function(_doubled, autograph=False), tf.ones(4)
+    return lambda: function(values).numpy()
+
+
+@_leaks("ThreadPerCall", 300)
+def thread_per_call() -> Step:
+    """A tf.function called on a new thread."""
+    request = _request()
+
+    def step() -> None:
+        thread = threading.Thread(target=request)
+        thread.start()
+        thread.join()
+
+    return step
+
+
+@_fixes("ThreadPerCall")
+def thread_per_call_fixed() -> Iterator[Step]:
+    """The same, on a thread pool."""
+    request = _request()
+    with ThreadPoolExecutor(2) as pool:
+        yield lambda: pool.submit(request).result()

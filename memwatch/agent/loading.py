@@ -62,10 +62,9 @@ def check_step(step: object, name: str) -> Step:
             f"{name} is of type {type(step).__name__}, not callable; "
             "name a function that does one iteration"
         )
-    lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
-    if any(test(step) for test in lazy):
+    if inspect.isgeneratorfunction(step) or inspect.isasyncgenfunction(step):
         raise MemwatchError(
-            f"{name} is a generator or async function, so a call runs none of its body; "
+            f"{name} is a generator function, so a call runs none of its body; "
             "wrap it in a plain function that drives it"
         )
     try:

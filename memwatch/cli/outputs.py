@@ -27,6 +27,9 @@ report_option = click.option(
 save_baseline_option = click.option(
     "--save-baseline", type=PATH, metavar="FILE", help="Accept these results as the baseline."
 )
+peak_option = click.option(
+    "--peak", is_flag=True, help="Name the lines whose memory was live at the peak. It is slower."
+)
 margin_option = click.option(
     "--margin", type=SHARE, help="How far a bounded size or a peak may rise.  [default: 25%]"
 )

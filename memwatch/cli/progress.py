@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 from rich.table import Column
 from rich.text import Text
 
-from memwatch.model import Result, Sample
+from memwatch.model import Diagnosis, Result, Sample
 from memwatch.reports import terminal, wording
 from memwatch.reports.text import one_line, printable
 from memwatch.session.observer import Observer
@@ -22,6 +22,7 @@ class ProgressView(Observer):
         self._console, self._verbose = console, verbose
         self._lock = threading.Lock()
         self._tasks: dict[str, TaskID] = {}
+        self._traced: set[str] = set()
         self._total = self._finished = 0
         self._progress = Progress(
             SpinnerColumn("line"),
@@ -68,6 +69,14 @@ class ProgressView(Observer):
 
     def judged(self, result: Result) -> None:
         self._console.print(_verdict_line(result).append("; looking for the cause"))
+
+    def traced(self, name: str, diagnosis: Diagnosis) -> None:
+        if diagnosis.sites and name not in self._traced:
+            self._traced.add(name)
+            holder = next((leak.holder for leak in diagnosis.leaks if leak.holder), None)
+            held = f", held by {holder.expression}" if holder else ""
+            found = one_line(f"allocated at {wording.place(diagnosis.sites[0])}{held}")
+            self._console.print(Text(f"{one_line(name, 70)}: so far, {found}"))
 
     def finished(self, result: Result) -> None:
         with self._lock:

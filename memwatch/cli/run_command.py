@@ -44,6 +44,7 @@ from memwatch.model.options import Preset
 @click.option(
     "--tensor-log", is_flag=True, help="Also capture and diagnose TensorFlow's memory log."
 )
+@outputs.peak_option
 @click.option("--jobs", "-j", type=int, metavar="N", help="Scenarios to run at once.")
 @outputs.python_option
 @outputs.timeout_option

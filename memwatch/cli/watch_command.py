@@ -59,6 +59,7 @@ class _WatchCommand(click.Command):
 )
 @outputs.python_option
 @outputs.explain_option
+@outputs.peak_option
 @outputs.record_option
 @click.option("--trace", type=PATH, metavar="FILE", help="Write a timeline that Perfetto opens.")
 @click.option(
@@ -127,10 +128,12 @@ def watch_command(
 def _options(is_script: bool, attach: bool, kept: list[Any], flags: dict[str, Any]) -> Options:
     from memwatch.session.job_files import check_job_files
 
-    for flag in () if is_script else ("trace", "trace-calls", "checkpoint", "python"):
+    for flag in () if is_script else ("trace", "trace-calls", "checkpoint", "python", "peak"):
         if flags[flag.replace("-", "_")]:
             way = "with --attach" if attach else "from outside"
             raise MemwatchError(f"--{flag} cannot work {way}; use `memwatch watch SCRIPT`")
+    if flags["peak"] and flags["trace_calls"]:
+        raise MemwatchError("--peak and --trace-calls need the same hook; use one at a time")
     for name in ("record", "trace", "checkpoint"):
         outputs.refuse_to_overwrite(f"--{name}", flags[name], kept)
     defaults = Options().updated(tolerance=DEFAULT_JOB_TOLERANCE)

@@ -21,6 +21,11 @@ FOR_GARBAGE = "switch the collector back on, call gc.collect() now and then, or 
 _FOR_CONTENTS = {
     "exceptions": "keep str(error): an exception holds its frames, and they hold their locals",
     "log handlers": "add the handler once, outside the loop",
+    "open figures": "call plt.close(figure) when it is saved or shown; pyplot keeps it until then",
+    "cell outputs": (
+        "IPython keeps each cell's result in Out and _N: end the line with `;`, "
+        "run `%reset -f out`, or set InteractiveShell.cache_size = 0"
+    ),
 }
 
 
@@ -30,6 +35,9 @@ def for_holder(growing: Growing) -> str:
         return "give the cache a maxsize; on a method, it also keeps every `self` alive"
     if growing.contents in _FOR_CONTENTS:
         return _FOR_CONTENTS[growing.contents]
+    if growing.rebound_gain is not None and growing.tensor_bytes and not growing.grows:
+        name = holder.path[-1]
+        return f"{name} is replaced by a larger tensor each time; keep only its newest part"
     if holder.items_per_iteration is None:
         return f"let {holder.path[-1]} drop what is old, or keep a running total in its place"
     bound = {

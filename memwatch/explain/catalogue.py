@@ -8,9 +8,20 @@ from memwatch.frameworks import registry
 from memwatch.frameworks.protocol import CatalogueEntry
 
 
+def frames_of(allocation: Allocation) -> str:
+    """The text that an entry's patterns are matched against."""
+    functions = allocation.functions or [""] * len(allocation.stack)
+    python = [
+        f"{file.replace(chr(92), '/')}:{function}"
+        for (file, _), function in zip(allocation.stack, functions, strict=True)
+    ]
+    return "\n".join([*python, *allocation.native])
+
+
 class Catalogue:
     def __init__(self, entries: Sequence[CatalogueEntry]) -> None:
-        self._entries = entries
+        self._entries = [entry for entry in entries if not entry.share]
+        self.of_whole_causes = [entry for entry in entries if entry.share]
         self._frameworks = {entry.framework for entry in entries}
         self._matches: dict[object, CatalogueEntry | None] = {}
 
@@ -27,12 +38,7 @@ class Catalogue:
         return self._matches[key]
 
     def _first_match(self, allocation: Allocation) -> CatalogueEntry | None:
-        functions = allocation.functions or [""] * len(allocation.stack)
-        python = [
-            f"{file.replace(chr(92), '/')}:{function}"
-            for (file, _), function in zip(allocation.stack, functions, strict=True)
-        ]
-        frames = "\n".join([*python, *allocation.native])
+        frames = frames_of(allocation)
         # TensorFlow and JAX share XLA's C++ frames, so the Python frames decide whose it is.
         owner = self._nearest_framework(allocation)
         matches = [

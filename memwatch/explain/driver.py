@@ -29,7 +29,11 @@ def explain(loop: ExplainedLoop, leak: Result, counters: Counters, report: Repor
             report_with(diagnosis, *["native allocations were not traced"] * is_partial)
             return
         report_with(diagnosis, final=False)
-        report_with(explainer.look_at_native())
+        diagnosis = explainer.look_at_native()
+        if explainer.needs_python:
+            report_with(diagnosis, final=False)
+            diagnosis = explainer.look_at_python_last()
+        report_with(diagnosis)
     except ExplanationAbandoned:
         pass
     except (RoundsEnded, TracerUnavailable) as reason:

@@ -13,9 +13,12 @@ from memwatch.explain.heap_search import search_libraries, search_own_objects
 from memwatch.explain.leaks import Cause, Held
 from memwatch.explain.line_deltas import line_that_gains
 from memwatch.explain.loop import ExplainedLoop
+from memwatch.explain.merging import Merger
 from memwatch.explain.native_tracing import native_growth
+from memwatch.explain.pipelines import KeepingStage, keeping_stages
 from memwatch.explain.python_pass import trace_python
 from memwatch.explain.user_code import Line, site_at
+from memwatch.frameworks import registry
 from memwatch.model import (
     HEAP_SIGNALS,
     SIGNALS,
@@ -36,7 +39,10 @@ _ENOUGH = 0.8  # no further tracer is tried
 _MOST = 0.5  # the causes can be compared with a baseline
 _WORTH_A_SEARCH = 0.15  # an unheld cause is looked for in the libraries
 _WORTH_A_LINE = 0.25  # growth that no tracer saw is looked for line by line
+_WORTH_TRACING = 0.05  # the small Python objects of a slow step are traced
 _TOO_MUCH = 2.0  # a cause is memory that is freed a little later, and not the leak
+
+_POOL_REGION_BYTES = 1 << 20
 
 _NO_PYTHON_HOLDER = "no Python object holds it, which points at native code"
 _NO_OWN_HOLDER = "none of your objects"
@@ -58,6 +64,8 @@ class Explainer:
         self._result, self._signal = result, result.signal
         self._allocations: list[Allocation] = []
         self._held: list[Held] = []
+        self._stages: list[KeepingStage] = []
+        self._python_rate, self._python_waits = self._rates.get("python_heap", 0), False
         self._tensor_bytes: dict[Line, float] = {}
         self._other_leaks: dict[SignalName, Leak] = {}
         self._unheld, self._unheld_grows = _NO_OWN_HOLDER, list[Grower]()
@@ -75,20 +83,39 @@ class Explainer:
             if leak.sites or signal == self._signal or signal != "mapped":
                 self._other_leaks[signal] = leak
         if self._gross:
-            python_rate = self._rates.get("python_heap", 0)
-            findings = trace_python(self._loop, self._gross, python_rate)
-            self._caps = findings.caps or self._caps
-            self._allocations, self._held = findings.allocations, findings.held
-            self._tensor_bytes = findings.tensor_bytes
-            if not findings.walked_all:
-                self._unheld = _UNFINISHED
-            self._link_by_rate([held for held in self._held if not (held.lines or held.entry)])
-            if any(self._is_open(cause) for cause in self._causes()):
-                self._search_libraries(findings.iterations)
+            # tracemalloc makes a step that builds graphs ten times as slow, and memray does not.
+            # So if no object of the user's grows in a slow step, native allocations come first.
+            may_wait = bool(self._loop.stride) and not self._loop.host.is_job
+            self._trace_python(0 if may_wait else self._python_rate, [])
+            self._python_waits = may_wait and not (self._held or self._allocations)
         elif any(self._signal in entry.signals for entry in self._loop.objects.catalogue):
             search, _ = search_own_objects(self._loop, 0, self._most(self._signal))
             self._held = list(map(Held, search.result().holders))
         return self.so_far()
+
+    @property
+    def needs_python(self) -> bool:
+        """Whether Python's allocations were put off, and may hold some of the growth."""
+        is_notable = self._python_rate > _WORTH_TRACING * self._gross
+        has_open = self._python_rate and any(map(self._is_open, self._causes()))
+        return self._python_waits and bool(is_notable or has_open)
+
+    def look_at_python_last(self) -> Diagnosis:
+        self._python_waits = False
+        self._trace_python(self._python_rate, self._allocations)
+        return self._concluded()
+
+    def _trace_python(self, python_rate: float, native: list[Allocation]) -> None:
+        findings = trace_python(self._loop, self._gross, python_rate)
+        self._caps = findings.caps or self._caps
+        python = [entry for entry in findings.allocations if entry.small_object or not native]
+        self._allocations, self._held = python + native, findings.held
+        self._tensor_bytes = findings.tensor_bytes
+        if not findings.walked_all:
+            self._unheld = _UNFINISHED
+        self._link_by_rate([held for held in self._held if not (held.lines or held.entry)])
+        if any(self._is_open(cause) for cause in self._merged(self._causes())):
+            self._search_libraries(findings.iterations)
 
     def look_at_native(self) -> Diagnosis:
         """Whatever Python's allocations left unexplained."""
@@ -104,7 +131,11 @@ class Explainer:
                     self._trace_native(python, with_frames=True)
             except TracerUnavailable as reason:
                 self._missing.append(f"native allocations were not traced: {reason}")
+        return self.so_far() if self.needs_python else self._concluded()
+
+    def _concluded(self) -> Diagnosis:
         self._place_the_rest()
+        self._find_stages()
         self._name_packages()
         diagnosis = self.so_far()
         searched = not self._missing and self._unheld != _UNFINISHED
@@ -113,7 +144,7 @@ class Explainer:
         return amend(diagnosis, complete=searched and explained)
 
     def _name_packages(self) -> None:
-        unheld = [cause for cause in self._reported() if not (cause.held or cause.entry)]
+        unheld = [c for c in self._merged(self._reported()) if not (c.held or c.entry)]
         for cause in unheld:
             self._describe_unheld(cause)
         native = [cause for cause in unheld if cause.unheld == _NO_PYTHON_HOLDER]
@@ -124,6 +155,8 @@ class Explainer:
 
     def _trace_native(self, python: list[Allocation], *, with_frames: bool) -> None:
         native = native_growth(self._loop, self._gross, with_frames=with_frames)
+        if self._heap_signal == "device":  # a pool takes regions that are far ahead of its use
+            native = [entry for entry in native if not _is_a_pool_region(entry)]
         # Python's larger blocks come from malloc, so memray has counted them too.
         self._allocations = [entry for entry in python if entry.small_object] + native
         if self._heap_signal != "device":
@@ -134,15 +167,21 @@ class Explainer:
             return
         found = search_libraries(self._loop, iterations)
         known = {held.holder.expression for held in self._held}
-        more = [
-            Held(growing) for growing in found.holders if growing.holder.expression not in known
-        ]
+        more = [Held(g, is_own=False) for g in found.holders if g.holder.expression not in known]
         self._held += self._link_by_rate(more)
         self._unheld_grows = found.types
         if not found.walked_all:
             self._unheld = _UNFINISHED
         else:
             self._unheld = _NO_PYTHON_HOLDER if gc.isenabled() else _GARBAGE
+
+    def _find_stages(self) -> None:
+        loop = self._loop
+        if any(self._is_open(cause) for cause in self._merged(self._causes())):
+            reading = loop.host.read(
+                lambda: keeping_stages(loop.walk(), loop.objects), list[KeepingStage]
+            )
+            self._stages = reading.result()
 
     def _link_by_rate(self, candidates: list[Held]) -> list[Held]:
         causes, linked = self._causes(), []
@@ -220,6 +259,16 @@ class Explainer:
         likely = [cause for cause in causes if cause.held or cause.rate < _TOO_MUCH * self._gross]
         return likely if sum(cause.rate for cause in likely) >= _ENOUGH * self._gross else causes
 
+    def _merged(self, causes: list[Cause]) -> list[Cause]:
+        merger = Merger(
+            causes, lambda cause: leaks.finished(cause, 0, 0, self._loop.code).fingerprint
+        )
+        merger.drop_false_holders()
+        merger.into_containers(self._held, self._shortfall() * self._gross)
+        merger.into_known_leaks(self._loop.catalogue)
+        merger.into_stage(self._stages)
+        return merger.causes
+
     def _is_open(self, cause: Cause) -> bool:
         return not (cause.held or cause.entry) and cause.rate > _WORTH_A_SEARCH * self._gross
 
@@ -228,7 +277,7 @@ class Explainer:
         return 1 - traced / self._gross if self._gross else 0.0
 
     def so_far(self) -> Diagnosis:
-        causes = self._reported()
+        causes = self._merged(self._reported())
         traced = sum(cause.rate for cause in causes)
         on_heap = self._gross
         if self._signal in HEAP_SIGNALS:
@@ -259,11 +308,12 @@ class Explainer:
         missing = list(self._missing)
         if not any(leak.sites for leak in found):
             missing.append("no line of your code could be linked to the growth")
+        has_share = self._signal in HEAP_SIGNALS and on_heap and not self._result.lower_bound
         return Diagnosis(
             sites=_ranked_sites(found, heap_first=self._signal in HEAP_SIGNALS),
             retained_by=holder.path if holder else [],
             leaks=packages.with_next_steps(found, self._result),
-            explained_share=traced / on_heap if self._signal in HEAP_SIGNALS and on_heap else None,
+            explained_share=traced / on_heap if has_share else None,
             missing=missing,
         )
 
@@ -274,12 +324,32 @@ class Explainer:
         all_native = python <= cause.rate / 200 if cause.entry else not (python or resized)
         searched = self._unheld != _NO_OWN_HOLDER
         cause.unheld = _NO_PYTHON_HOLDER if all_native and not searched else self._unheld
-        if python and not cause.entry and self._unheld in (_GARBAGE, _NO_PYTHON_HOLDER):
+        has_objects = python and not cause.entry and self._unheld in (_GARBAGE, _NO_PYTHON_HOLDER)
+        if has_objects:
             cause.grows = self._unheld_grows
-            garbage = self._unheld == _GARBAGE
-            cause.advice = advice.FOR_GARBAGE if garbage else advice.FOR_LOST_REFERENCE
+        if has_objects and self._unheld == _GARBAGE:
+            cause.advice = advice.FOR_GARBAGE
+        elif cause.unheld != _NO_PYTHON_HOLDER:
+            cause.advice = ""  # a Python object may hold it after all
         elif self._heap_signal == "device":
             cause.advice = advice.FOR_SIGNAL["device"]
+        elif _is_in_own_code(cause):
+            cause.advice = advice.FOR_LOST_REFERENCE if has_objects else advice.FOR_NATIVE
+
+
+def _is_in_own_code(cause: Cause) -> bool:
+    """Whether the user can act on advice about native code, which they cannot in a framework's."""
+    outside = sum(
+        entry.bytes_per_iteration
+        for line, entry in cause.allocations
+        if line and not registry.owns_file(entry.stack[0][0])
+    )
+    return outside > cause.rate / 2
+
+
+def _is_a_pool_region(entry: Allocation) -> bool:
+    is_rare = entry.blocks_per_iteration < 0.5
+    return is_rare and entry.bytes_per_iteration > _POOL_REGION_BYTES * entry.blocks_per_iteration
 
 
 def explains_most(diagnosis: Diagnosis) -> bool:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from memwatch.explain import containers
+from memwatch.explain import containers, known_holders
 from memwatch.explain.heap_tree import Census, HeapTree
 from memwatch.explain.object_rules import HEADER_BYTES
 from memwatch.explain.paths import expression, path_to
@@ -24,7 +24,7 @@ _MOST_HOLDERS = 12
 _MOST_KINDS = 3
 _LARGEST_SCALAR = 8  # bytes
 
-Contents = Literal["exceptions", "log handlers", "scalar tensors", "other"]
+Contents = Literal["exceptions", "log handlers", "scalar tensors", "other"] | known_holders.Kind
 
 
 class Growing(Struct, frozen=True):
@@ -100,8 +100,11 @@ class HolderSearch:
     def _describe(self, node: int, gain: int) -> Growing:
         value = self._tree.objects[node]
         links = path_to(self._tree, node)
-        added = self._added_items(node) if self._is_old(node) else 0
-        new_nodes = list(self._new_nodes(node))
+        # A larger tensor may have the address of the one that it replaces, and so seem old.
+        is_tensor = self._describer.is_tensor_type(type(value))
+        is_new = is_tensor or not self._is_old(node)
+        added = 0 if is_new else self._added_items(node)
+        new_nodes = [node] if is_tensor else list(self._new_nodes(node))
         kind = containers.kind_of(value)
         grows = self._kinds(new_nodes) if added or len(new_nodes) > 1 else []
         if self._describer.is_graph_type(type(value)):
@@ -122,10 +125,10 @@ class HolderSearch:
             (gain + len(gained) * HEADER_BYTES) / self._iterations,
             grows,
             tensor_bytes=min(gain, sum(size for _, size in tensors)) / self._iterations,
-            rebound_gain=None if self._is_old(node) else gain / self._iterations,
+            rebound_gain=gain / self._iterations if is_new else None,
             only_weak_references=bool(gained)
             and all(containers.is_a(new, weakref.ref) for new in gained),
-            contents=self._contents(gained),
+            contents=known_holders.recognise(value, gained) or self._contents(gained),
             known_leak=self._describer.known_leak(links[-1].name, value, gained),
         )
 

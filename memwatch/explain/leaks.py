@@ -30,6 +30,8 @@ class Held:
     lines: set[Line] = field(default_factory=set)
     entry: CatalogueEntry | None = None
     """The known leak that made its objects, if one did."""
+    is_own: bool = True
+    """Whether it was found among the user's objects, and not in the search of all libraries."""
 
     @property
     def holder(self) -> Holder:
@@ -47,6 +49,8 @@ class Cause:
     unheld: str = ""
     advice: str = ""
     package: Package | None = None
+    former: list[str] = field(default_factory=list)
+    """The fingerprints of the causes that this one was made from."""
 
     @property
     def rate(self) -> float:
@@ -188,7 +192,7 @@ def finished(cause: Cause, measured: float, total: float, code: UserCode) -> Lea
     ]
     holder = cause.held.holder if cause.held else None
     grows = (cause.held.growing.grows if cause.held else []) or cause.grows or _blocks(cause)
-    fallback = advice.for_holder(cause.held.growing) if cause.held else advice.FOR_NATIVE
+    fallback = advice.for_holder(cause.held.growing) if cause.held else ""
     return Leak(
         fingerprint=fingerprint(
             cause.entry.name if cause.entry else None, holder, _named_by(cause, code) or sites
@@ -200,6 +204,7 @@ def finished(cause: Cause, measured: float, total: float, code: UserCode) -> Lea
         holder=holder,
         unheld="" if holder else cause.unheld,
         native_frames=[] if holder else _shared_frames(cause),
+        former_fingerprints=sorted(set(cause.former)),
         known=cause.entry.known if cause.entry else None,
         package=cause.package,
         advice=cause.entry.workaround if cause.entry else cause.advice or fallback,

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from memwatch.explain.allocations import Advance
 from memwatch.explain.catalogue import Catalogue
 from memwatch.explain.heap_tree import HeapTree
+from memwatch.explain.known_holders import known_roots
 from memwatch.explain.user_code import UserCode, loaded_modules, namespace
 from memwatch.frameworks.objects import FrameworkObjects
 from memwatch.model import Cap
@@ -106,4 +107,5 @@ class ExplainedLoop:
         return [
             ("step", self.step),
             *(self.code.running_frames() if self.host.reads_frames else ()),
+            *known_roots(),
         ]

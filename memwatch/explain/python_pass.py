@@ -62,13 +62,15 @@ def trace_python(loop: ExplainedLoop, rate: float, python_rate: float) -> Python
         loop.host.tracing("Python's allocations"),
         tracemalloc_sharing.tracing(),
     ):
-        with python_tracing.building_line_tables():
+        done = 0
+        # Even a part of a round may have given the holders an object whose line is known.
+        with contextlib.suppress(RoundsEnded), python_tracing.building_line_tables():
             done = loop.round(min(most, _FIRST_ROUND_ITERATIONS), _FIRST_ROUND_SECONDS, 0)
         if not loop.stride:
             in_tensors = sum(growing.tensor_bytes for growing in search.result().holders)
             allocations = _trace_in_rounds(loop, rate, in_tensors, most, done)
         origins = loop.host.read(lambda: _find_origins(loop, search.result()), list[_Origins])
-        if loop.stride:
+        if loop.stride and done:
             allocations = _trace_strides(loop, python_rate, done)
 
     growth = search.result()
@@ -86,12 +88,17 @@ def _combined(
 ) -> PythonFindings:
     """`allocations` is None if the loop ended before it had been traced for two rounds."""
     if allocations is None:
-        allocations = _from_holder(growth.holders[0], origins[0]) if growth.holders else []
+        # A container that gains items is surer evidence than a name that is bound again.
+        pairs = zip(growth.holders, origins, strict=True)
+        surest = sorted(pairs, key=lambda pair: not pair[0].holder.items_per_iteration)
+        allocations = _from_holder(*surest[0]) if surest else []
     steady_lines = {loop.code.charge(allocation.stack) for allocation in allocations}
     held = []
     tensor_bytes: dict[Line, float] = defaultdict(float)
     for growing, origin in zip(growth.holders, origins, strict=True):
-        lines = {line for line in origin.lines if line in steady_lines}
+        # A tensor that replaces a smaller one leaves no Python object behind, so no line grows.
+        is_rebound = growing.rebound_gain is not None and len(origin.tensor_bytes) == 1
+        lines = {line for line in origin.lines if line in steady_lines or is_rebound}
         # Objects from lines that no longer grow are a buffer, or a cache that has filled.
         if lines or not origin.lines:
             entry = loop.catalogue.held_by(growing.holder.kind)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from memwatch.frameworks import registry
+from memwatch.frameworks.pipelines import Pipeline
 from memwatch.frameworks.protocol import ObjectDescriber
 from memwatch.model import Grower
 
@@ -52,6 +53,12 @@ class FrameworkObjects(ObjectDescriber):
 
     def graph_growth(self, value: object, before: int, iterations: int) -> Grower | None:
         return self._owner_of_graph(value).graph_growth(value, before, iterations)
+
+    def is_pipeline_type(self, kind: type) -> bool:
+        return any(describer.is_pipeline_type(kind) for describer in self._describers)
+
+    def pipeline(self, value: object) -> Pipeline:
+        return next(d for d in self._describers if d.is_pipeline_type(type(value))).pipeline(value)
 
     def _owner_of_graph(self, value: object) -> ObjectDescriber:
         return next(d for d in self._describers if d.is_graph_type(type(value)))

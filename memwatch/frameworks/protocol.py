@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from memwatch.frameworks.hooks import Listener
+from memwatch.frameworks.pipelines import Pipeline
 from memwatch.model import Grower, KnownLeak, Result, SignalName
 from memwatch.model.diagnosis import Fault
 from memwatch.model.targets import Workload
@@ -35,6 +36,14 @@ class CatalogueEntry(Struct, frozen=True, forbid_unknown_fields=True):
     """Alternatives. In each, every pattern must match some frame of the stack."""
     holder: str | None = None
     """The kind of object that keeps this leak, if one does."""
+    remedies: tuple[str, ...] | None = None
+    """The remedies that stop it, where that is known. If none does, its advice is withdrawn."""
+    unless: str | None = None
+    """It does not apply to a cause without a holder if most of its stacks match this pattern."""
+    share: float | None = None
+    """If given, it is matched against a whole cause, and each pattern must match this share."""
+    replaces: tuple[str, ...] = ()
+    """The entries whose causes are matched together, and then reported as this one."""
     reports: tuple[str, ...] = ()
     signals: tuple[SignalName, ...] = ()
     """What grows with this leak besides the heap, and so is no leak of its own."""
@@ -120,6 +129,13 @@ class ObjectDescriber(Protocol):
 
     def graph_growth(self, value: object, before: int, iterations: int) -> Grower | None:
         return None
+
+    def is_pipeline_type(self, kind: type) -> bool:
+        """Whether its objects are input pipelines, or iterators over them."""
+        return False
+
+    def pipeline(self, value: object) -> Pipeline:
+        raise TypeError("this framework has no input pipelines")
 
 
 class Model(Protocol):

@@ -132,7 +132,8 @@ def _new_causes(old: BaselineEntry, result: Result, tolerance: float) -> Iterato
         tolerated = 0 < leak.bytes_per_iteration <= tolerance
         # The explainer leaves out a known leak of under 5%, so one near that comes and goes.
         marginal = leak.known and leak.share < _LEAST_KNOWN_SHARE
-        if leak.fingerprint not in old.fingerprints and not (tolerated or marginal):
+        names = {leak.fingerprint, *leak.former_fingerprints}
+        if names.isdisjoint(old.fingerprints) and not (tolerated or marginal):
             place = "".join(f" at {site.file}:{site.line}" for site in leak.sites[:1])
             yield f"a new cause inside the baselined leak: {leak.fingerprint}{place}"
 

@@ -7,7 +7,9 @@ from memwatch.judge.acceptance import with_acceptance
 from memwatch.judge.accounting import phase_table, with_unjudged_growth
 from memwatch.judge.logs import judge_log
 from memwatch.judge.loops import judge_loop
+from memwatch.judge.peak import with_peak
 from memwatch.judge.phases import JudgedPhase, judge_phases
+from memwatch.judge.resident import with_rss_parts
 from memwatch.model import WORST_FIRST, Job, Result
 from memwatch.model.journal import Journal
 from memwatch.model.options import Options
@@ -24,6 +26,7 @@ def conclude(journal: Journal, options: Options) -> Result:
     result = _worst(phases) if phases else _too_short(journal, options)
     result = with_unjudged_growth(journal, phases, result)
     result = _with_failure(result, journal, was_judged=bool(phases))
+    result = with_peak(with_rss_parts(result), journal)
     ended, soaked = journal.ended, journal.soaked
     last_seen = max((loop.period[1] for loop in journal.sampled_loops()), default=0)
     result = replace(

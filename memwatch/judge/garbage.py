@@ -1,5 +1,6 @@
 """The verdict on a job's samples when some of their growth is known to be garbage."""
 
+import functools
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -12,20 +13,27 @@ from memwatch.units import format_size
 
 
 def judge_beside_garbage(
-    name: str, samples: Sequence[Sample], loop: LoopStarted, tolerance: float, caps: list[Cap]
+    name: str,
+    samples: Sequence[Sample],
+    loop: LoopStarted,
+    tolerance: float,
+    caps: list[Cap],
+    *,
+    is_share: bool,
 ) -> Result:
     garbage = next((cap for cap in caps if cap.kind == GARBAGE), None)
     held = garbage.also_holds if garbage else ()
     signals = tuple(signal for signal in loop.instrument.signals if signal not in held)
     instrument = replace(loop.instrument, signals=signals)
-    result = judge(name, samples, instrument, tolerance=tolerance, caps=caps, unit=loop.unit)
+    judged = functools.partial(judge, name, samples, instrument, unit=loop.unit, is_share=is_share)
+    result = judged(tolerance=tolerance, caps=caps)
     if garbage is None:
         return result
     rate = garbage.bytes_per_iteration
     # After a collection, the garbage that follows it looks like an unsteady rise.
     if result.verdict == "inconclusive" and result.signal in HEAP_SIGNALS:
         allowed = tolerance + (1 + thresholds.ESTIMATED_CAP_SLACK) * rate
-        if not judge(name, samples, instrument, tolerance=allowed, unit=loop.unit).exit_code:
+        if not judged(tolerance=allowed).exit_code:
             summary = f"{garbage.path} grows by {format_size(rate)} {result.per_unit}"
             size = garbage.limit * garbage.bytes_per_item
             result = replace(

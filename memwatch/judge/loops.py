@@ -27,7 +27,9 @@ def judge_loop(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Resu
             if journal.was_killed:  # it was meant to run for longer, so less growth matters
                 rate = min(rate, max(thresholds.KILLED_RATE, thresholds.KILLED_GAIN / remaining))
         caps = _still_filling(loop, before + part[-1].iteration)
-        return judge_beside_garbage(journal.started.name, part, started, rate, caps)
+        return judge_beside_garbage(
+            journal.started.name, part, started, rate, caps, is_share=tolerance.share is not None
+        )
 
     result = judge_with_late_growth(samples, judge_from)
     if loop.unit == "second":

@@ -1,17 +1,20 @@
 """How long to try a remedy, and whether it worked."""
 
+import math
 from typing import Literal
 
 from memwatch.judge import thresholds
+from memwatch.judge.resident import beyond_live
 from memwatch.judge.signals import find_trends
-from memwatch.model import SIGNALS, Remedy, Result, SignalName
+from memwatch.model import SIGNALS, Remedy, Result, Sample, SignalName
 from memwatch.model.journal import LoopRecord
 
 
-def epoch_length(leak: Result) -> int:
+def epoch_length(leak: Result, *, of_rss: bool) -> int:
     """Long enough for the untreated leak to stand well clear of the noise, if time allows."""
-    if leak.verdict == "fragmentation":
-        return max(1, leak.iterations // thresholds.REMEDY_EPOCHS)
+    if of_rss:
+        length = _mostly_grown(leak).iteration - leak.samples[1].iteration
+        return max(1, math.ceil(length / thresholds.REMEDY_EPOCHS))
     first, last = leak.samples[1], leak.samples[-1]
     cost = max(1e-7, (last.seconds - first.seconds) / (last.iteration - first.iteration))
     noise = (leak.detection_limit or 0) / max(leak.bytes_per_iteration, 1e-9)
@@ -20,11 +23,16 @@ def epoch_length(leak: Result) -> int:
     return max(1, round(min(wanted, leak.iterations) / thresholds.REMEDY_EPOCHS))
 
 
-def judge_remedy(name: str, action: str, untreated: Result, treated: LoopRecord) -> Remedy:
+def judge_remedy(
+    name: str, action: str, untreated: Result, treated: LoopRecord, *, of_rss: bool = False
+) -> Remedy:
+    """A trial `of_rss` starts after the calls of the untreated run's first epoch."""
     samples = treated.series.samples()
-    if untreated.verdict == "fragmentation":
-        before = untreated.rss_growth / untreated.iterations
-        left = (samples[-1].rss - samples[0].rss) / untreated.iterations
+    if of_rss:
+        warm, grown = untreated.samples[1], _mostly_grown(untreated)
+        length = max(1, grown.iteration - warm.iteration)
+        before = beyond_live(warm, grown) / length
+        left = beyond_live(samples[0], samples[-1]) / length
         stopped = left < thresholds.STOPPED_RSS_SHARE * before
     else:
         signal: SignalName = untreated.signal if SIGNALS[untreated.signal].is_memory else "heap"
@@ -38,4 +46,14 @@ def judge_remedy(name: str, action: str, untreated: Result, treated: LoopRecord)
     outcome: Literal["stopped", "reduced", "no effect"] = "no effect"
     if stopped or left < thresholds.REDUCED_SHARE * before:
         outcome = "stopped" if stopped else "reduced"
-    return Remedy(name=name, action=action, bytes_per_iteration=max(0.0, left), outcome=outcome)
+    return Remedy(
+        name=name, action=action, bytes_per_iteration=max(0.0, left), outcome=outcome, of_rss=of_rss
+    )
+
+
+def _mostly_grown(result: Result) -> Sample:
+    """The first sample at which RSS had most of the freed memory that it ended with."""
+    warm = result.samples[1]
+    wanted = thresholds.RSS_TRIAL_SHARE * beyond_live(warm, result.samples[-1])
+    grown = (sample for sample in result.samples[2:] if beyond_live(warm, sample) >= wanted)
+    return next(grown, result.samples[-1])

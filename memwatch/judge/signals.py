@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from memwatch.judge import thresholds
+from memwatch.judge.pools import with_lower_edge
 from memwatch.judge.rate import Values
 from memwatch.judge.trend import Trend, find_trend
 from memwatch.model import FEWEST_EPOCHS, SIGNALS, Instrument, Sample, SignalName
@@ -30,6 +31,8 @@ def find_trends(samples: Sequence[Sample], instrument: Instrument) -> Trends:
                     thresholds.OVERSIZE_BYTES / span,
                 )
                 trend = replace(trend, excess=float(oversize + resolution / span))
+            if signal == "device":
+                trend = with_lower_edge(trend, x, y)
             trends[signal] = trend
     return trends
 
@@ -49,8 +52,29 @@ def unsettled_signals(trends: Trends, tolerance: float) -> list[SignalName]:
     return _beyond_tolerance(trends, tolerance, "unsettled")
 
 
+def late_signals(trends: Trends) -> list[SignalName]:
+    """The signals that were level until they rose in the last samples."""
+    return [
+        signal
+        for signal, trend in trends.items()
+        if SIGNALS[signal].is_memory and trend.last_rise > thresholds.BOUNDED_FROM
+    ]
+
+
+def hidden_rate(trends: Trends) -> float:
+    """Where only Python's small objects show a leak: the rate that the heap's noise may hide."""
+    small, heap = trends.get("python_heap"), trends.get("heap")
+    if not (small and heap) or small.shape != "growing" or heap.shape == "growing":
+        return 0.0
+    most = max(heap.limit, heap.rate.value)
+    return most if most > thresholds.HIDDEN_FACTOR * small.rate.value else 0.0
+
+
 def weight(signal: SignalName, trends: Trends) -> float:
-    return trends[signal].rate.value * thresholds.SIGNAL_WEIGHTS.get(signal, 1.0)
+    pool, trend = trends.get("device"), trends[signal]
+    if signal == "heap" and trend.in_steps and pool and pool.shape == "growing":
+        return trend.rate.value / thresholds.POOL_REGION_FACTOR
+    return trend.rate.value * thresholds.SIGNAL_WEIGHTS.get(signal, 1.0)
 
 
 def least_growth(signal: SignalName, instrument: Instrument) -> float:

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from memwatch.judge import thresholds
-from memwatch.judge.signals import Trends, find_trends, leaking_signals, unsettled_signals
+from memwatch.judge.signals import (
+    Trends,
+    find_trends,
+    hidden_rate,
+    late_signals,
+    leaking_signals,
+    unsettled_signals,
+)
 from memwatch.judge.trend import Trend
 from memwatch.model import SIGNALS, Instrument, Sample, SignalName
 from memwatch.model.options import DEFAULT_BUDGET
@@ -17,6 +24,8 @@ class StoppingRule:
     memory_cap: float
     expected_rate: float | None = None
     """The rate that the scenario is marked with."""
+    longest: float = 0.0
+    """The seconds to which the budget may stretch, if the user gave none."""
 
     def may_be_met(self, first: Sample, last: Sample, elapsed: float) -> bool:
         """A quick test, which spares the fits while the run is too short to end."""
@@ -27,13 +36,23 @@ class StoppingRule:
         if not trends:
             return False
         iterations = samples[-1].iteration
-        if leaking := leaking_signals(trends, self.tolerance):
-            return self.is_out_of_room(samples[1], samples[-1]) or self._stayed_linear(
-                iterations, leaking[0], trends[leaking[0]], elapsed
-            )
-        if unsettled_signals(trends, self.tolerance):
+        leaking = leaking_signals(trends, self.tolerance)
+        if leaking and self.is_out_of_room(samples[1], samples[-1]):
+            return True
+        if self._is_too_short(iterations, trends):
+            return False
+        if leaking:
+            return self._stayed_linear(iterations, leaking[0], trends[leaking[0]], elapsed)
+        if unsettled_signals(trends, self.tolerance) or hidden_rate(trends) > self.tolerance:
             return False
         return self._stayed_flat(iterations, trends, instrument, elapsed)
+
+    def stretches(self, samples: Sequence[Sample], instrument: Instrument, elapsed: float) -> bool:
+        """Whether a run that has used its budget goes on."""
+        if elapsed >= self.longest or self.is_out_of_room(samples[1], samples[-1]):
+            return False
+        trends = find_trends(samples, instrument)
+        return not trends or self._is_too_short(samples[-1].iteration, trends)
 
     def is_out_of_room(self, first: Sample, last: Sample) -> bool:
         """Whether the growth between two samples is as much as the machine should have to bear."""
@@ -49,6 +68,23 @@ class StoppingRule:
     @property
     def _scale(self) -> float:
         return self.budget / DEFAULT_BUDGET
+
+    def _is_too_short(self, iterations: int, trends: Trends) -> bool:
+        """Whether the run so far gives neither a rate nor a limit that is of any use."""
+        if hidden_rate(trends) > max(thresholds.USEFUL_LIMIT, self.tolerance):
+            return True
+        if leaking := leaking_signals(trends, self.tolerance):
+            # A small leak in a slow step may have far more freed memory building up beside it.
+            is_small = trends[leaking[0]].rate.value < thresholds.USEFUL_LIMIT
+            is_memory = SIGNALS[leaking[0]].is_memory
+            return is_memory and is_small and iterations < thresholds.FEW_ITERATIONS
+        may_rise = unsettled_signals(trends, self.tolerance) or any(
+            trend.rate.low > 0 and trend.rate.value > self.tolerance for trend in trends.values()
+        )
+        ample = (
+            thresholds.AMPLE_RISING_ITERATIONS if may_rise else thresholds.AMPLE_LEVEL_ITERATIONS
+        )
+        return iterations < ample or bool(late_signals(trends))
 
     def _stayed_linear(
         self, iterations: int, signal: SignalName, trend: Trend, elapsed: float

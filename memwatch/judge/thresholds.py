@@ -30,6 +30,15 @@ POOL_WANDER_DEVIATIONS = 3
 A random walk stays within three standard deviations nearly always.
 """
 
+FEWEST_EDGE_POINTS, EDGE_SLACK, EDGE_SPAN = 8, 0.005, 1 / 2
+"""A pool's lowest counts are a line if this many lie within this share of its rise from it.
+
+They must span this share of the judged part. A count that only wanders never does all that.
+"""
+
+POOL_REGION_FACTOR = 8
+"""A pool takes regions from the heap that double, which reads as up to this many times its use."""
+
 OVERSIZE_SHARE, OVERSIZE_BYTES = 0.06, 512 * KIB
 """malloc hands out a free block whole if it is only a little too large.
 
@@ -129,6 +138,9 @@ BOUNDED_FROM = 256 * KIB
 FRAGMENTATION_FROM = 32 * MIB
 """RSS moves by 10 to 15 MB on code that does not leak, so this is twice that."""
 
+UNACCOUNTED_SHARE = 1 / 4
+"""RSS growth is split into its parts if live memory leaves this share of it, and 32 MiB, open."""
+
 LEAST_CAP_SHARE = 0.02
 """A container with a smaller share of the growth is not worth naming."""
 
@@ -149,6 +161,12 @@ COARSER_FACTOR = 2
 
 HOST_POOL_SHARE = 1 / 4
 """A pool is in host memory if the heap, which shows it in doubling steps, gained this share."""
+
+FEWEST_LEVEL_ITERATIONS = 30
+"""Fewer calls of a step cannot show a leak of a few KiB per call, so they are not called clean."""
+
+HIDDEN_FACTOR = 2
+"""A leak of Python objects is a lower bound if the heap could hide this many times its rate."""
 
 # --- Growth in a part of a loop ---
 
@@ -242,6 +260,15 @@ FEW_ITERATIONS = 100
 SLOW_BUDGET_SHARE, SLOWEST_BUDGET_SHARE = 1 / 4, 1 / 2
 """How much of the budget a level step gets if it cannot reach FLAT_ITERATIONS or FEW_ITERATIONS."""
 
+AMPLE_LEVEL_ITERATIONS, AMPLE_RISING_ITERATIONS = 60, 200
+"""The default budget stretches until a level step, or one that may be rising, has run this often.
+
+Each `fit` keeps a few KiB, which takes about that many calls to stand clear of the threads' caches.
+"""
+
+USEFUL_LIMIT = 16 * KIB
+"""The default budget also stretches if a leak may hide more than this, or is itself less."""
+
 LARGEST_GROWTH = 2 * GIB
 MOST_COUNTS: dict[SignalName, int] = {"descriptors": 800, "threads": 500, "children": 200}
 """A run ends here, before it harms the machine or meets the usual limit of 1,024 descriptors."""
@@ -256,6 +283,9 @@ REMEDY_CLEARANCE = 10
 
 STOPPED_SHARE, STOPPED_RSS_SHARE, REDUCED_SHARE = 0.02, 0.1, 0.8
 """The share of the rate that may be left if a remedy worked, or helped. RSS is noisier."""
+
+RSS_TRIAL_SHARE = 0.8
+"""A remedy for freed memory runs until the untreated step had gained this share of it."""
 
 # --- A soak's speed ---
 

@@ -4,7 +4,7 @@ The shape is read from the signal's floor: at each sample, the least value that 
 there on. Temporaries, flushed buffers and noise come down again, so they leave the floor level.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -31,6 +31,10 @@ class Trend:
     """Whether the growth is slowing, or stopped only late in the run."""
     excess: float = 0.0
     """How much of the rate may come from the instrument, which no fit can show."""
+    in_steps: bool = False
+    """Whether it grows in a few large steps, and is level between them."""
+    last_rise: float = 0.0
+    """How far the last samples of a flat signal lie above all the others, beyond the noise."""
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -129,7 +133,7 @@ class _Floor:
         if sizes[-1] < thresholds.STEADY_PACE * sizes[0]:
             return None
         # Just before a step, a resized array is full: its size there is what it really holds.
-        return self._growing(fit_rate(at, below), at, doubtful=False)
+        return replace(self._growing(fit_rate(at, below), at, doubtful=False), in_steps=True)
 
     def level(self) -> Trend:
         """There is no steady growth: the signal is flat by now, or moves in some other way."""
@@ -155,7 +159,14 @@ class _Floor:
             gained if gained > self.threshold else 0.0,
             noisy=self.churn > self.resolution,
             doubtful=tail_gain > self.threshold,
+            last_rise=self._last_rise(),
         )
+
+    def _last_rise(self) -> float:
+        """The floor leaves the last samples out, because nothing shows whether they come down."""
+        before = min(len(self.floor_x), len(self.y) - 1)
+        rise = float(self.y[-1] - self.y[:before].max())
+        return rise if rise > self.threshold else 0.0
 
     def _has_stopped(self, start: float) -> bool:
         """Whether the signal is level from `start`, after a ramp or a single step."""

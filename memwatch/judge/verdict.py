@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from memwatch.judge import thresholds
-from memwatch.judge.signals import Trends, find_trends, leaking_signals, unsettled_signals, weight
+from memwatch.judge.signals import (
+    Trends,
+    find_trends,
+    hidden_rate,
+    late_signals,
+    leaking_signals,
+    unsettled_signals,
+    weight,
+)
 from memwatch.judge.trend import Trend
 from memwatch.model import (
     FEWEST_EPOCHS,
@@ -31,8 +39,12 @@ def judge(
     tolerance: float = 0.0,
     caps: Sequence[Cap] = (),
     unit: str = "iteration",
+    is_share: bool = False,
 ) -> Result:
-    """The verdict on `samples`. The first sample is from before the first epoch."""
+    """The verdict on `samples`. The first sample is from before the first epoch.
+
+    `is_share` says that the tolerance is a share of the process, and not a rate that was given.
+    """
     result = Result(
         name=name,
         verdict="inconclusive",
@@ -57,7 +69,10 @@ def judge(
         return _leak_or_capped(result, trends, leaking, caps)
     if moving := unsettled_signals(trends, tolerance):
         return _inconclusive(result, moving[0], trends[moving[0]])
-    return _level(result, trends)
+    if not is_share and (hidden := hidden_rate(trends)) > tolerance:
+        return _only_a_lower_bound(result, trends["python_heap"], hidden)
+    level = _level(result, trends)
+    return _unless_too_short(level, trends) if unit == "iteration" else level
 
 
 def _with_rate(result: Result, signal: SignalName, trend: Trend) -> Result:
@@ -102,13 +117,21 @@ def _leak_or_capped(
             f"another {format_size(filling)} {result.per_unit} goes to {names}, which has a cap"
         )
     if signal == "python_heap":
-        result = replace(result, detection_limit=trends["heap"].limit)
+        hidden = hidden_rate(trends)
+        result = replace(result, detection_limit=trends["heap"].limit, lower_bound=bool(hidden))
         if trends["heap"].rate.low > thresholds.HEAP_AHEAD_FACTOR * trend.rate.high:
             whole = f"{format_size(trends['heap'].rate.value)} {result.per_unit}"
             notes.append(f"the whole heap rose by {whole}, but not for long enough to be steady")
+        elif hidden:
+            notes.append(
+                "this rate is of small Python objects alone; the rest of the heap may hide up to "
+                f"{format_size(hidden)} {result.per_unit}"
+            )
     if trend.doubtful:
         notes.append(f"the growth is slowing, so it may still stop: {_more_time(result)}")
-    if SIGNALS[signal].is_memory:
+    if result.lower_bound:
+        rate = f"at least {format_size(result.bytes_per_iteration)} {result.per_unit}"
+    elif SIGNALS[signal].is_memory:
         low, high = result.interval
         rate = f"{format_size(result.bytes_per_iteration)} {result.per_unit}"
         rate += f" ({format_size(low)} to {format_size(high)})"
@@ -158,6 +181,45 @@ def _inconclusive(result: Result, signal: SignalName, trend: Trend) -> Result:
     )
     notes = [*result.notes, f"to get a verdict, {_more_time(result)}"]
     return replace(_with_rate(result, signal, trend), summary=summary, notes=notes)
+
+
+def _only_a_lower_bound(result: Result, trend: Trend, hidden: float) -> Result:
+    """The growth that was measured is within the tolerance, but the whole of it may not be."""
+    summary = (
+        f"grows by at least {format_size(trend.rate.value)} {result.per_unit}; the heap may hide "
+        f"up to {format_size(hidden)}, more than the tolerance of {format_size(result.tolerance)}"
+    )
+    return replace(
+        _with_rate(result, "python_heap", trend),
+        summary=summary,
+        lower_bound=True,
+        detection_limit=hidden,
+        notes=[*result.notes, f"to get a verdict, {_more_time(result)}"],
+    )
+
+
+def _unless_too_short(level: Result, trends: Trends) -> Result:
+    """A step can be called more often, so a level run that shows too little does not pass."""
+    late = [
+        signal
+        for signal in late_signals(trends)
+        if trends[signal].last_rise > level.tolerance * level.iterations
+    ]
+    length = counted(level.iterations, level.unit)
+    if late:
+        rise = format_size(trends[late[0]].last_rise)
+        summary = f"{SIGNALS[late[0]].label} was level, and then rose by {rise} as {length} ended"
+    elif level.iterations < thresholds.FEWEST_LEVEL_ITERATIONS and (
+        (limit := level.detection_limit or 0) > level.tolerance
+    ):
+        summary = (
+            f"too short to judge: {length} cannot show a leak "
+            f"below {format_size(limit)} {level.per_unit}"
+        )
+    else:
+        return level
+    notes = [*level.notes, f"to get a verdict, {_more_time(level)}"]
+    return replace(level, verdict="inconclusive", summary=summary, bounded_bytes=None, notes=notes)
 
 
 def _more_time(result: Result) -> str:
@@ -221,11 +283,7 @@ def _surplus(samples: Sequence[Sample]) -> int:
 
 def _fragmentation(result: Result, rss_gain: int, flat: str) -> Result:
     summary = f"RSS rose by {format_size(rss_gain)} of freed memory; live bytes show {flat}"
-    advice = (
-        "the allocator keeps memory that was freed: reuse large buffers, set "
-        "MALLOC_MMAP_THRESHOLD_=1048576 or MALLOC_ARENA_MAX=2, or preload tcmalloc"
-    )
-    return replace(result, verdict="fragmentation", summary=summary, notes=[*result.notes, advice])
+    return replace(result, verdict="fragmentation", summary=summary)
 
 
 def _blind_spots(trends: Trends, instrument: Instrument, result: Result) -> list[str]:

@@ -27,6 +27,7 @@ from memwatch.model.measurement import (
     SignalName,
     Verdict,
 )
+from memwatch.model.resident import Peak, PeakSite, RssKind, RssPart
 from memwatch.model.run import FORMAT, Environment, Expected, Failure, Result, Run
 
 __all__ = [
@@ -59,12 +60,16 @@ __all__ = [
     "Oddity",
     "OddityKind",
     "Package",
+    "Peak",
+    "PeakSite",
     "Performance",
     "Phase",
     "Plan",
     "Rate",
     "Remedy",
     "Result",
+    "RssKind",
+    "RssPart",
     "Run",
     "Sample",
     "Signal",

@@ -72,7 +72,9 @@ class Leak(Struct, frozen=True, kw_only=True):
     """The package whose native code leaks."""
     bug_report: str = ""
     advice: str = ""
-    """What to try. Unlike a remedy, it was not measured."""
+    """What to try. Unlike a remedy, it was not measured. It is empty if the cause is unknown."""
+    former_fingerprints: list[str] = []
+    """What a baseline may call this cause if it was saved before the cause was merged or known."""
 
 
 class Remedy(Struct, frozen=True, kw_only=True):
@@ -82,6 +84,8 @@ class Remedy(Struct, frozen=True, kw_only=True):
     bytes_per_iteration: float | None
     action: str = ""
     outcome: Literal["stopped", "reduced", "no effect", "failed"] = "no effect"
+    of_rss: bool = False
+    """Whether the rate is of freed memory that stays in RSS, and not of the leak."""
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):

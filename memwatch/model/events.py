@@ -9,6 +9,7 @@ from memwatch.model.job import Performance, Plan
 from memwatch.model.log_findings import GIVEN, Fall, LogFindings
 from memwatch.model.measurement import Cap, Instrument, Sample
 from memwatch.model.options import Options, Tolerance
+from memwatch.model.resident import Peak
 from memwatch.model.run import Environment, Expected, Failure, Result
 
 RECORDING_FORMAT = 2
@@ -124,6 +125,22 @@ class Explained(_Event, frozen=True, tag="explained"):
     """How far the loop has come. It is not sampled while it is traced."""
 
 
+class PeakOffered(_Event, frozen=True, tag="offered"):
+    """memray waits at this port of the loopback address, to stream a process's allocations."""
+
+    port: int
+    pid: int
+    standard_library: str
+    home: str = ""
+    """A module that is the user's code even if it is installed."""
+
+
+class Peaked(_Event, frozen=True, tag="peaked"):
+    """The highest point of the traced allocations so far."""
+
+    peak: Peak
+
+
 class Noted(_Event, frozen=True, tag="noted"):
     text: str
     urgent: bool = False
@@ -177,6 +194,8 @@ Event = (
     | LoopStarted
     | LoopEvent
     | Observed
+    | PeakOffered
+    | Peaked
     | Noted
     | Announced
     | Soaked

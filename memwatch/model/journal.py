@@ -16,6 +16,7 @@ from memwatch.model.events import (
     Marked,
     Noted,
     Observed,
+    Peaked,
     Sampled,
     Soaked,
     Started,
@@ -88,6 +89,7 @@ class Journal:
         self.observed: list[Observed] = []
         """The first and the latest of the samples that belong to no loop."""
         self.marked: Marked | None = None
+        self.peaked: Peaked | None = None
         self.soaked: Soaked | None = None
         self.log: LogRead | None = None
         self.ended: Ended | None = None
@@ -104,6 +106,8 @@ class Journal:
                 self.observed[1:] = [event]
             case Marked():
                 self.marked = event
+            case Peaked():
+                self.peaked = event
             case Soaked():
                 self.soaked = event
             case LogRead():
@@ -137,7 +141,7 @@ class Journal:
         for loop in self.loops.values():
             yield from loop.events()
         yield from map(Noted, self.notes)
-        yield from filter(None, (self.marked, self.soaked, self.log, self.ended))
+        yield from filter(None, (self.marked, self.peaked, self.soaked, self.log, self.ended))
 
     def _start_loop(self, event: LoopStarted) -> None:
         key, loop = (event.process, event.loop), LoopRecord(event, Series(self._capacity))

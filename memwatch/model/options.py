@@ -15,6 +15,7 @@ Preset = Literal["quick", "default", "full"]
 
 DEFAULT_BUDGET = 20.0
 QUICK_BUDGET = 5.0
+STRETCHED_BUDGET = 120.0
 DEFAULT_EPOCHS = 10
 MOST_EPOCHS = 1_000_000
 DEFAULT_JOB_TOLERANCE = "1%"
@@ -66,6 +67,7 @@ class Options(Struct, frozen=True, kw_only=True):
     fingerprints: bool = False
     """Whether a baseline needs the causes of every leak, even if no explanation is wanted."""
     tensor_log: bool = False
+    peak: bool = False
 
     # A job's limit and files. The paths are absolute, because the job may change its folder.
     limit: float | None = None
@@ -107,6 +109,12 @@ class Options(Struct, frozen=True, kw_only=True):
     @property
     def budget_seconds(self) -> float:
         return self.budget or (QUICK_BUDGET if self.preset == "quick" else DEFAULT_BUDGET)
+
+    @property
+    def longest_seconds(self) -> float:
+        """A budget that the user did not give may stretch, for a step that is too slow for it."""
+        is_given = self.budget or self.preset == "quick"
+        return self.budget_seconds if is_given else STRETCHED_BUDGET
 
     @property
     def stops_before_limit(self) -> bool:

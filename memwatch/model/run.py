@@ -11,6 +11,7 @@ from memwatch.model.diagnosis import Diagnosis
 from memwatch.model.job import Call, Job, Performance, Phase, Plan
 from memwatch.model.log_findings import Forecast, LogFindings
 from memwatch.model.measurement import Cap, Growth, Sample, SignalName, Verdict
+from memwatch.model.resident import Peak, RssKind, RssPart
 
 FORMAT = 1
 
@@ -42,6 +43,8 @@ class Result(Struct, frozen=True, kw_only=True):
     signal: SignalName = "heap"
     bytes_per_iteration: float = 0.0
     interval: tuple[float, float] = (0.0, 0.0)
+    lower_bound: bool = False
+    """Whether the rate is of small Python objects alone, while the heap may hide much more."""
     bytes_per_hour: float | None = None
     detection_limit: float | None = None
     tolerance: float = 0.0
@@ -56,6 +59,9 @@ class Result(Struct, frozen=True, kw_only=True):
     bounded_bytes: float | None = None
     peak_bytes: float | None = None
     """The most private memory that the process had at any moment, TensorFlow's own included."""
+    peak: Peak | None = None
+    rss_parts: list[RssPart] = []
+    """Largest first. It is empty unless RSS grew by much more than live memory did."""
     growth: list[Growth] = []
     caps: list[Cap] = []
     seconds: float = 0.0
@@ -96,6 +102,9 @@ class Result(Struct, frozen=True, kw_only=True):
     @property
     def rss_growth(self) -> int:
         return self.samples[-1].rss - self.samples[0].rss if self.samples else 0
+
+    def rss_part(self, kind: RssKind) -> int:
+        return next((part.bytes for part in self.rss_parts if part.kind == kind), 0)
 
     @property
     def exit_code(self) -> int:

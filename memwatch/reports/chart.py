@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from memwatch.model import SIGNALS, Result
+from memwatch.model import SIGNALS, Result, Sample
 from memwatch.reports import wording
 from memwatch.reports.text import one_line
 from memwatch.units import format_duration, plural
@@ -45,7 +45,7 @@ def render_chart(
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         # Fixed margins: an automatic layout would draw everything twice.
         figure = Figure(figsize=(6.4, 4.2) if titled else (5.2, 3.4))
-        margins = {"left": 0.15, "right": 0.95, "bottom": 0.14, "top": 0.8 if titled else 0.9}
+        margins = {"left": 0.15, "right": 0.95, "bottom": 0.14, "top": 0.77 if titled else 0.85}
         # A log or a curve has only the one signal.
         heights = (2, 1) if result.is_measured else (1,)
         panels = figure.subplots(
@@ -65,7 +65,7 @@ def render_chart(
 
 def _draw(result: Result, panels: list[Axes]) -> None:
     live, bottom = panels[0], panels[-1]
-    # The first epoch's one-time costs would flatten everything after them.
+    # The first epoch's one-time costs would flatten the signal after them.
     after_first = result.samples[1:] if len(result.samples) > 2 else result.samples
     samples = after_first[:: -(-len(after_first) // _MOST_POINTS)]
     x = [sample.iteration for sample in samples]
@@ -78,10 +78,7 @@ def _draw(result: Result, panels: list[Axes]) -> None:
     _draw_fit(result, live, x, gained, scale)
 
     if bottom is not live:
-        rss_gained = [sample.rss - samples[0].rss for sample in samples]
-        unit, scale = _unit(rss_gained)
-        bottom.plot(x, [value / scale for value in rss_gained], color=_RSS)
-        bottom.set_ylabel(f"RSS, {unit}")
+        _draw_rss(result, bottom, [result.samples[0], *samples, result.samples[-1]])
     span = (
         f", over {format_duration(samples[-1].seconds)}"
         if result.signal == "rss" and samples[-1].seconds
@@ -98,12 +95,23 @@ def _draw(result: Result, panels: list[Axes]) -> None:
     live.legend(
         loc="lower left",
         bbox_to_anchor=(-0.15, 1),
-        ncols=4,
+        ncols=3,
         frameon=False,
         fontsize=9,
         columnspacing=1,
         handlelength=1.2,
     )
+
+
+def _draw_rss(result: Result, axes: Axes, samples: list[Sample]) -> None:
+    """From before the first epoch, so that it ends at the figure that the tables give."""
+    gained = [sample.rss - samples[0].rss for sample in samples]
+    unit, scale = _unit(gained)
+    x = [sample.iteration for sample in samples]
+    label = f"RSS {wording.rss_label(result)}"
+    axes.plot(x, [value / scale for value in gained], color=_RSS, label=label)
+    axes.set_ylabel(f"{unit} gained")
+    axes.legend(loc="best", frameon=False, fontsize=9, handlelength=1.2)
 
 
 def _draw_fit(result: Result, axes: Axes, x: list[int], y: list[int], scale: int) -> None:
@@ -125,7 +133,15 @@ def _draw_fit(result: Result, axes: Axes, x: list[int], y: list[int], scale: int
         return [(start + slope * (end - ends[0])) / scale for end in ends]
 
     axes.plot(ends, line(rate), color=_FIT, linestyle="--", linewidth=1.2, label="fitted rate")
-    axes.fill_between(ends, line(low), line(high), color=_FIT, alpha=0.2, linewidth=0)
+    axes.fill_between(
+        ends,
+        line(low),
+        line(high),
+        color=_FIT,
+        alpha=0.2,
+        linewidth=0,
+        label="interval of the rate",
+    )
     if result.baseline:
         before = result.baseline.rates.get(result.signal)
         axes.plot(

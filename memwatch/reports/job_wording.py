@@ -47,6 +47,8 @@ def job_forecast_row(result: Result, job: Job, forecast: Forecast) -> Row:
         if job.planned:
             is_beyond = forecast.iteration > job.planned
             text += f"{', but the job ends at' if is_beyond else ' of'} {job.first + job.planned:,}"
+    if job.planned and result.unit != "second" and (forecast.iteration or 0) > job.planned:
+        text += f", when it has added {format_size(result.bytes_per_iteration * job.planned)}"
     return Row("forecast", text + whose)
 
 

@@ -21,6 +21,7 @@ from memwatch.model import (
 )
 from memwatch.reports import bisect_wording, job_wording
 from memwatch.reports.log_wording import forecast_row, log_rows
+from memwatch.reports.resident_wording import impact_row, peak_rows, rss_rows
 from memwatch.reports.text import Row, one_line
 from memwatch.units import counted, format_number, format_size
 
@@ -33,6 +34,8 @@ _WHOSE = {
 _MOST_SITES = 3
 _MOST_NAMES = 8
 _ESSENTIAL = ("allocated at", "held by", "try", "forecast")
+_ALL_OF_IT, _TOO_MUCH = 0.8, 1.5
+"""The traced growth as a share of the measured growth."""
 
 
 def outcome(run: Run) -> str:
@@ -77,7 +80,7 @@ def growth_label(result: Result) -> str:
         rate = next((g.per_iteration for g in result.growth if g.signal == result.signal), 0)
         return counted(rate, SIGNALS[result.signal].unit)
     if result.verdict in ("leak", "inconclusive") or result.growth:
-        return format_size(result.bytes_per_iteration)
+        return ("> " if result.lower_bound else "") + format_size(result.bytes_per_iteration)
     return f"< {format_size(result.detection_limit)}" if result.detection_limit else ""
 
 
@@ -105,8 +108,12 @@ def detail_rows(result: Result) -> list[Row]:
     rows = [Row("regression", regression) for regression in result.regressions]
     if result.job:
         rows += job_wording.job_rows(result, result.job)
+    rows += rss_rows(result)
     if result.verdict == "leak":
         rows += _leak_rows(result)
+    is_step = result.unit == "iteration" and result.is_measured and not result.job
+    if is_step and result.verdict == "leak" and SIGNALS[result.signal].is_memory:
+        rows.append(impact_row(result))
     if result.accepted == "expected" and result.expected:
         rows.append(Row("expected", result.expected.reason))
     if result.failure and result.verdict != "error":
@@ -115,8 +122,10 @@ def detail_rows(result: Result) -> list[Row]:
         rows += _diagnosis_rows(result, result.diagnosis)
     if result.forecast and result.job:
         rows.append(job_wording.job_forecast_row(result, result.job, result.forecast))
-    elif result.forecast:
+    elif result.forecast and not (is_step and result.verdict == "leak"):
         rows.append(forecast_row(result.forecast))
+    if result.peak and result.is_measured and not result.performance:
+        rows += peak_rows(result.peak)
     if result.performance:
         rows += job_wording.performance_rows(result, result.performance)
     rows += job_wording.phase_rows(result)
@@ -193,6 +202,10 @@ def _mirrors(signal: str, deciding: str) -> bool:
 
 
 def _diagnosis_rows(result: Result, diagnosis: Diagnosis) -> Iterator[Row]:
+    helped = [remedy for remedy in diagnosis.remedies if remedy.outcome in ("stopped", "reduced")]
+    helped.sort(key=lambda remedy: (remedy.outcome != "stopped", remedy.bytes_per_iteration))
+    # What was measured comes before the advice, which was not.
+    measured = [_remedy_row(remedy, result) for remedy in helped]
     for number, leak in enumerate(diagnosis.leaks, 1):
         if len(diagnosis.leaks) > 1:
             size = (
@@ -202,13 +215,25 @@ def _diagnosis_rows(result: Result, diagnosis: Diagnosis) -> Iterator[Row]:
                 f"leak {number} of {len(diagnosis.leaks)}", size if leak.bytes_per_iteration else ""
             )
         yield from _one_leak_rows(leak, result.per_unit)
+    yield from measured
+    for number, leak in enumerate(diagnosis.leaks, 1):
+        which = f"for leak {number}: " if len(diagnosis.leaks) > 1 else ""
+        if leak.advice:
+            yield Row("try", which + leak.advice)
     if diagnosis.explained_share is not None and diagnosis.leaks:
-        share = _percent(diagnosis.explained_share)
-        yield Row("explained", f"the traced growth is {share} of the measured growth")
+        yield Row("explained", _explained(diagnosis.explained_share))
     for remedy in diagnosis.remedies:
-        yield _remedy_row(remedy, "of RSS " if result.verdict == "fragmentation" else "")
+        if remedy not in helped:
+            yield _remedy_row(remedy, result)
     for missing in diagnosis.missing:
         yield Row("missing", missing)
+
+
+def _explained(share: float) -> str:
+    if share > _TOO_MUCH:
+        return "tracing also saw memory that is freed later, so the sizes above are too large"
+    text = f"the traced growth is {_percent(share)} of the measured growth"
+    return text if share >= _ALL_OF_IT else f"{text}; the cause of the rest is unknown"
 
 
 def _one_leak_rows(leak: Leak, per_unit: str) -> Iterator[Row]:
@@ -229,10 +254,10 @@ def _one_leak_rows(leak: Leak, per_unit: str) -> Iterator[Row]:
         yield Row("known", f"{whose} ({leak.known.name}): {leak.known.cause}")
     if leak.package:
         yield Row("package", f"{leak.package.name} {leak.package.version}")
-    if leak.advice:
-        yield Row("try", leak.advice)
     if leak.bug_report:
         yield Row("bug report", leak.bug_report)
+    if not (leak.known or leak.holder or leak.advice):
+        yield Row("cause", "unknown: it matches no known leak, and has no holder")
 
 
 def _grower(grower: Grower, per_unit: str) -> str:
@@ -247,7 +272,8 @@ def _holder(holder: Holder, per_unit: str) -> str:
     return f"{holder.expression}  ({holder.kind}, {growth})"
 
 
-def _remedy_row(remedy: Remedy, of_what: str) -> Row:
+def _remedy_row(remedy: Remedy, result: Result) -> Row:
+    of_what = "of freed RSS " if remedy.of_rss or result.verdict == "fragmentation" else ""
     if remedy.bytes_per_iteration is None:
         return Row("tried", f"could not be measured: {remedy.action}")
     left = f"{format_size(remedy.bytes_per_iteration)} {of_what}per iteration left"

@@ -1,5 +1,6 @@
 """Measuring a step in the calling process."""
 
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -27,10 +28,14 @@ def measure_here(
     check_step(step, name)
     started, journal = time.monotonic(), step_journal(name, options)
     memory_cap = options.max_memory or read_process().rss + available_memory()
-    rule = StoppingRule(options.budget_seconds, options.tolerance.bytes_per_iteration, memory_cap)
+    tolerance = options.tolerance.bytes_per_iteration
+    rule = StoppingRule(
+        options.budget_seconds, tolerance, memory_cap, longest=options.longest_seconds
+    )
     between_epochs = registry.clear_session if options.clear_session else None
-    with frozen_heap():
+    with frozen_heap(), contextlib.ExitStack() as cleanup:
         runner = StepRunner(step, between_epochs, before_each)
+        cleanup.callback(runner.call.close)
         StepSource(runner, journal, rule, options).run()
         check_for_caps(runner, journal, options, journal.add)
         journal.add(Ended(time.monotonic() - started))

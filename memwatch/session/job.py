@@ -13,11 +13,13 @@ from memwatch.model import Result, Run
 from memwatch.model.events import (
     Announced,
     Capped,
+    Ended,
     Event,
     Explained,
     ExplainRequest,
     LoopEnded,
     Noted,
+    PeakOffered,
     Sampled,
 )
 from memwatch.model.journal import LoopKey, LoopRecord
@@ -26,6 +28,7 @@ from memwatch.reports.text import one_line
 from memwatch.reports.wording import plain_text
 from memwatch.session.recording import Recording
 from memwatch.session.stride import ROUNDS, choose_stride
+from memwatch.sources.peak import PeakSource
 
 _MOST_ATTEMPTS = 3
 _LONG_WAIT_SECONDS = 60.0
@@ -50,8 +53,14 @@ class JobSession:
         self._recording, self._options, self.journal = recording, options, recording.journal
         self._states: dict[LoopKey, _LoopState] = defaultdict(_LoopState)
         self._lock = threading.RLock()
+        self._peak = PeakSource(self.handle)
 
     def handle(self, event: Event) -> ExplainRequest | None:
+        if isinstance(event, PeakOffered):
+            self._peak.follow(event)
+            return None
+        if isinstance(event, Ended) and event.exit_code is not None:
+            self._peak.finish()
         with self._lock:
             self._recording.add(event)
             match event:

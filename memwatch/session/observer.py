@@ -1,6 +1,6 @@
 """How a run tells its caller what is going on."""
 
-from memwatch.model import Result, Sample
+from memwatch.model import Diagnosis, Result, Sample
 from memwatch.processes.launcher import Launcher
 
 
@@ -15,6 +15,9 @@ class Observer:
 
     def judged(self, result: Result) -> None:
         """There is a verdict, and an explanation is still to come."""
+
+    def traced(self, name: str, diagnosis: Diagnosis) -> None:
+        """A stage of the explanation has ended, and more may follow."""
 
     def busy_with(self, name: str, activity: str) -> None: ...
 

@@ -13,9 +13,10 @@ from memwatch.model.events import Ended, Marked, Noted
 from memwatch.model.options import Options
 from memwatch.model.targets import Target
 from memwatch.processes.worker import WorkerFailed
-from memwatch.session.caps import check_for_caps
+from memwatch.session.caps import check_for_caps, check_for_trimming, unlimited_containers
 from memwatch.session.follow_up import FollowUp
 from memwatch.session.observer import Observer, wait_for_import
+from memwatch.session.peak import trace_peak
 from memwatch.session.tensor_log import with_tensor_log
 from memwatch.sources.steps import StepSource, step_journal
 from memwatch.sources.workers import RemoteStep, WorkerFactory
@@ -43,6 +44,10 @@ class Trial:
             self.observer.busy_with(name, "trying remedies")
             self._follow_up.try_remedies(result)
             result = self._conclude()
+        if self.options.peak and (not result.failure or self._journal.was_killed):
+            self.observer.busy_with(name, "tracing the peak")
+            trace_peak(result, self.target, self.workers, self._journal.add)
+            result = self._conclude()
         if self.options.tensor_log and not result.failure:
             self.observer.busy_with(name, "capturing the tensor log")
             self.results = [with_tensor_log(result, self.target, self.workers)]
@@ -62,14 +67,15 @@ class Trial:
             return result
         self.observer.judged(result)
         self.observer.busy_with(result.name, "explaining")
-        self._follow_up.explain(result)
+        self._follow_up.explain(result, lambda found: self.observer.traced(result.name, found))
         return self._conclude()
 
     def _examine_again(self, first: Result) -> Result:
         """One bad measurement never fails a build: the second one decides."""
         self.observer.busy_with(first.name, "measuring again")
         if first.verdict == "inconclusive":
-            self.options = replace(self.options, budget=2 * self.options.budget_seconds)
+            budget = 2 * max(self.options.budget_seconds, first.seconds)
+            self.options = replace(self.options, budget=budget)
         self._examine(final=True)
         finding = first.regressions[0] if first.regressions else "no verdict"
         self._journal.add(Noted(f"measured twice; the first time gave: {finding}"))
@@ -86,7 +92,7 @@ class Trial:
 
     def _measure(self) -> None:
         journal = self._journal = step_journal(self.target.name, self.options)
-        started, failure = time.monotonic(), None
+        started, failure, unlimited = time.monotonic(), None, []
         try:
             with self.workers.step(self.target, clear_session=self.options.clear_session) as step:
                 if mark := step.listing.expected_leak:
@@ -95,8 +101,11 @@ class Trial:
                 self._source(step).run()
                 self.environment = step.environment()  # the step may have imported a framework
                 check_for_caps(step, journal, self.options, journal.add)
+                unlimited = unlimited_containers(step, journal, self.options)
         except WorkerFailed as failed:
             failure = failed.failure
+        if unlimited:
+            check_for_trimming(unlimited, self.target, self.workers, journal)
         journal.add(Ended(time.monotonic() - started, None, failure, aborted=bool(failure)))
 
     def _source(self, step: RemoteStep) -> StepSource:
@@ -106,6 +115,7 @@ class Trial:
             options.tolerance.bytes_per_iteration,
             self.workers.limits.memory,
             mark.bytes_per_iteration if mark and options.budget is None else None,
+            options.longest_seconds,
         )
         if options.preset == "full" and not options.iterations:
             options = replace(options, iterations=step.listing.full_iterations)

@@ -10,11 +10,13 @@ from memwatch.agent.environment import describe_environment
 from memwatch.agent.schedule import Schedule
 from memwatch.agent.steps.worker_session import STEP_LOOP
 from memwatch.judge.stopping import StoppingRule
+from memwatch.judge.thresholds import AMPLE_LEVEL_ITERATIONS
 from memwatch.model import Cap, Instrument, Sample
 from memwatch.model.events import LoopEnded, LoopStarted, Noted, Sampled, Started
 from memwatch.model.journal import Journal
 from memwatch.model.options import DEFAULT_EPOCHS, Options
-from memwatch.model.series import CAPACITY
+from memwatch.model.series import CAPACITY, Series
+from memwatch.probes.room import find_limit
 
 OnProgress = Callable[[int, float, Sample], None]
 """Takes the iterations done, the share of the plan or budget that is used, and the last sample."""
@@ -48,7 +50,7 @@ class MeasuredStep(Protocol):
 
 def step_journal(name: str, options: Options) -> Journal:
     """It keeps the sample of every epoch that was asked for."""
-    started = Started.of("steps", name, options, describe_environment())
+    started = Started.of("steps", name, options, describe_environment(), find_limit(None))
     return Journal(started, max(CAPACITY, (options.epochs or 0) + 1))
 
 
@@ -89,17 +91,19 @@ class StepSource:
         started = time.monotonic()
         timed = self._step.advance(10_000, 0.1)
         cost = (time.monotonic() - started) / timed
-        return max(1, round(_BUDGET_SHARE_OF_FIXED_EPOCHS * self._rule.budget / epochs / cost))
+        fitting = _BUDGET_SHARE_OF_FIXED_EPOCHS * self._rule.budget / cost
+        longest = max(self._rule.budget, self._rule.longest) / cost
+        return max(1, round(max(fitting, min(AMPLE_LEVEL_ITERATIONS, longest)) / epochs))
 
     def _run_until_clear(self) -> None:
         schedule, series = Schedule(_SAMPLING_SHARE), self._journal.loops[0, STEP_LOOP].series
         self._sample()
         self._run_epoch(1)
         self._started, warm, epochs = time.monotonic(), self._latest, 0
-        while self._elapsed < self._rule.budget:
+        while deadline := self._deadline(series):
             in_step = self._latest.seconds - warm.seconds
             iterations, _ = schedule.next_gap(self._done, in_step, self._sample_cost)
-            self._run_epoch(iterations, self._started + self._rule.budget)
+            self._run_epoch(iterations, deadline)
             epochs += 1
             if epochs % _EPOCHS_PER_CHECK or not self._rule.may_be_met(
                 warm, self._latest, self._elapsed
@@ -111,6 +115,15 @@ class StepSource:
                 if self._rule.is_out_of_room(warm, self._latest):
                     self._journal.add(Noted(_STOPPED_EARLY))
                 return
+
+    def _deadline(self, series: Series) -> float | None:
+        """When the next epoch has to end, or None if the time is up."""
+        rule = self._rule
+        if self._elapsed < rule.budget:
+            return self._started + rule.budget
+        with self._step.not_counted():
+            goes_on = rule.stretches(series.samples(), self._step.instrument, self._elapsed)
+        return self._started + rule.longest if goes_on else None
 
     def _run_epoch(self, iterations: int, deadline: float = math.inf) -> None:
         # It runs in slices, so that a long epoch shows progress and can be told from a hang.

@@ -5,6 +5,7 @@ pytest loads this at every start, so the rest of memwatch is imported only when 
 
 import functools
 import inspect
+import unittest
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -29,6 +30,20 @@ def assert_no_leak(request: "pytest.FixtureRequest") -> Callable[..., object]:
 
 @pytest.hookimpl(hookwrapper=True)  # `wrapper=True` needs pluggy 1.1
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, None]:
+    """Only for the methods of a `unittest.TestCase`, which pytest does not call itself."""
+    if isinstance(getattr(item, "instance", None), unittest.TestCase):
+        yield from _repeating(item, is_method=True)
+    else:
+        yield
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, None]:
+    """By now, a plugin with an event loop of its own has wrapped the test in a plain function."""
+    yield from _repeating(pyfuncitem, is_method=False)
+
+
+def _repeating(item: pytest.Item, *, is_method: bool) -> Generator[None, object, None]:
     __tracebackhide__ = True
     marker = item.get_closest_marker("no_leak")
     if marker is None or not isinstance(item, pytest.Function):
@@ -44,8 +59,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, None]:
 
     if marker.args:
         pytest.fail("no_leak takes only named options, such as tolerance='64B'", pytrace=False)
-    if inspect.iscoroutinefunction(body):
-        pytest.fail("no_leak cannot repeat an async test; use assert_no_leak in it", pytrace=False)
+    if is_method and inspect.iscoroutinefunction(body):
+        pytest.fail(
+            "no_leak cannot repeat an async TestCase method; make it a function", pytrace=False
+        )
     item.obj = repeated
     try:
         yield

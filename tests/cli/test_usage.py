@@ -62,6 +62,7 @@ def test_targets_that_cannot_be_loaded_do_not_stop_the_others(project):
         def step(): pass
         def needs(batch): pass
         def lazy(): yield
+        def returns_lazy(): return lazy()
         @memwatch.scenario
         def forgets_its_step(): pass
         """,
@@ -71,10 +72,11 @@ def test_targets_that_cannot_be_loaded_do_not_stop_the_others(project):
         "p.py:stpe": "did you mean step?",
         "p.py:needs": "without arguments",
         "p.py:lazy": "runs none of its body",
+        "p.py:returns_lazy": "returned the generator lazy, whose body has not run",
         "p.py:forgets_its_step": "not a step",
         "nowhere:step": "no module named nowhere",
     }
-    done = project.run(*causes, "p.py:step", "--epochs", 3, "--iterations", 1)
+    done = project.run(*causes, "p.py:step", "--epochs", 3, "--iterations", 10)
     assert done.returncode == 2
     assert done.results["p.py:step"]["verdict"] == "clean"
     for name, cause in causes.items():

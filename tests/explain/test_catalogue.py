@@ -7,7 +7,9 @@ import pytest
 from memwatch.agent.builtin import builtin_scenarios
 from memwatch.frameworks.registry import BY_MODULE
 
-NAMES = [entry.name for entry in BY_MODULE["tensorflow"].catalogue() if not entry.fixed_in]
+ENTRIES = [entry for entry in BY_MODULE["tensorflow"].catalogue() if not entry.fixed_in]
+NAMES = [entry.name for entry in ENTRIES if not entry.share]
+OF_WHOLE_CAUSES = [entry.name for entry in ENTRIES if entry.share]
 # Counts and not a budget, so that a busy machine sees as much as an idle one.
 SLOW = {"PredictLoop": 24, "ExhaustedDataset": 50, "DatasetMap": 20, "CustomGradient": 20}
 
@@ -23,12 +25,34 @@ def results(shared_project):
     settings = f"[tool.memwatch]\nepochs = 12\niterations = 6\n{overrides}{more}"
     shared_project.write("pyproject.toml", settings)
     # For a baseline, causes are found but no remedy is tried, which halves the time.
-    return shared_project.run("pitfalls.*", "--save-baseline", "baseline.json").results
+    return shared_project.run(*both_forms(NAMES), "--save-baseline", "baseline.json").results
+
+
+def both_forms(names):
+    return [f"pitfalls.{name}{form}" for name in names for form in ("", "Fixed")]
 
 
 def test_the_scenarios_are_those_of_the_catalogue():
     pitfalls = {name for name in builtin_scenarios() if name.startswith("pitfalls.")}
-    assert pitfalls == {f"pitfalls.{name}{form}" for name in NAMES for form in ("", "Fixed")}
+    assert pitfalls == set(both_forms(NAMES + OF_WHOLE_CAUSES))
+
+
+@pytest.mark.slow
+def test_whole_causes_are_recognised_and_worked_around(project):
+    counts = {"*": 100, "*NewModel": 6, "*ReloadedTable*": 4}
+    overrides = "".join(
+        f'[tool.memwatch.overrides."{name}"]\niterations = {count}\n'
+        for name, count in counts.items()
+    )
+    project.write("pyproject.toml", f"[tool.memwatch]\nepochs = 12\n{overrides}")
+    results = project.run(*both_forms(OF_WHOLE_CAUSES)).results
+    for name in OF_WHOLE_CAUSES:
+        result = results[f"pitfalls.{name}"]
+        assert result["accepted"] == "expected"
+        assert [leak["known"]["name"] for leak in result["diagnosis"]["leaks"]] == [name]
+        assert results[f"pitfalls.{name}Fixed"]["verdict"] in ("clean", "bounded")
+    (remedy,) = results["pitfalls.NewModel"]["diagnosis"]["remedies"]
+    assert (remedy["name"], remedy["outcome"]) == ("clear_session", "stopped")
 
 
 @pytest.mark.parametrize("name", NAMES)

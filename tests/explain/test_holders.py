@@ -1,5 +1,6 @@
 import collections
 import functools
+import importlib.util
 import queue
 import sys
 import threading
@@ -175,3 +176,28 @@ def test_a_module_with_two_names_is_searched_once(load, monkeypatch):
     step, code = load("kept = [np.ones(100_000)]", body)
     monkeypatch.setitem(sys.modules, "alias", sys.modules["app"])
     assert [holder.expression for holder in holders(step, code)] == ["app.kept"]
+
+
+@pytest.mark.slow
+def test_ipythons_history_is_recognised(project, needed):
+    needed(importlib.util.find_spec("IPython"), "IPython")
+    project.write(
+        "cells.py",
+        """
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance()
+        shell.displayhook.write_format_data = lambda *data: None
+        shell.displayhook.compute_format_data = lambda value: ({"text/plain": ""}, {})
+        def step():
+            shell.run_cell("bytearray(300_000)", store_history=True)
+        """,
+    )
+    done = project.run("cells.py:step", "--epochs", 8, "--iterations", 8, IPYTHONDIR="ipython")
+    assert "Out and _N" in done.results["cells.py:step"]["diagnosis"]["leaks"][0]["advice"]
+
+
+def test_advice_on_errors_goes_by_type_and_not_by_name(load):
+    (named_alike,) = search(*load("class MeanError: pass\na = []", "a.append(MeanError())"))
+    (errors,) = search(*load("class Oops(Exception): pass\na = []", "a.append(Oops())"))
+    assert "str(error)" in advice.for_holder(errors)
+    assert "str(error)" not in advice.for_holder(named_alike)

@@ -19,7 +19,7 @@ def samples_of(steps, device):
 
 
 def verdict_on(steps, device):
-    return judge("made", samples_of(steps, device), made.EXACT)
+    return judge("made", samples_of(steps, device), made.EXACT, unit="step")
 
 
 @pytest.mark.parametrize("soak", SOAKS)
@@ -47,3 +47,27 @@ def test_a_leak_on_top_of_it_at_twice_its_limit_is_found(soak):
 def test_a_large_pool_that_never_falls_hides_no_small_leak():
     steps = range(1, 41)
     assert verdict_on(steps, [(8 << 30) + 1024 * step for step in steps]).verdict == "leak"
+
+
+def rounded_up(size, step):
+    """As the pool does: every other tensor gets a whole chunk, whose size is a power of two."""
+    return 1 << (size - 1).bit_length() if step % 2 else size
+
+
+def test_a_tensor_that_is_replaced_by_a_larger_one_leaks_at_its_own_rate():
+    def regions(step):
+        return 2 << (100_000 * step).bit_length()
+
+    def used(step):
+        return rounded_up(100_000 * step, step // 7) - made.BASE
+
+    samples = made.samples(made.even(60, 7), heap=regions, device=used)
+    result = judge("made", samples, made.EXACT)
+    assert (result.verdict, result.signal) == ("leak", "device")
+    assert result.bytes_per_iteration == pytest.approx(100_000, rel=0.01)
+
+
+def test_such_a_tensor_is_no_leak_once_it_has_stopped_growing():
+    steps = range(1, 101)
+    used = [rounded_up(100_000 * min(step, 70), step) for step in steps]
+    assert verdict_on(steps, used).verdict in NO_LEAK

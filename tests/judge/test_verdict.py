@@ -6,6 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from memwatch.judge.resident import with_rss_parts
 from memwatch.judge.verdict import judge
 from memwatch.model import Cap, Instrument
 
@@ -172,7 +173,7 @@ def test_rss_alone_is_fragmentation_only_where_the_allocator_took_more():
 
     fragmented = verdict_on(rss=rises, reserved=rises)
     assert fragmented.verdict == "fragmentation"
-    assert "MALLOC_" in fragmented.notes[-1]
+    assert "MALLOC_" in with_rss_parts(fragmented).notes[-1]
     assert verdict_on(rss=rises, reserved=lambda _: 0).verdict == "clean"
 
 

@@ -6,6 +6,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from memwatch.agent.peak_tracing import peak_tracer
 from memwatch.frameworks import hooks, registry
 
 
@@ -44,7 +45,8 @@ class ImportHook:
         def execute_and_hook(module: ModuleType) -> None:
             self._depth += 1
             try:
-                execute(module)
+                with peak_tracer.paused():  # tracing makes this import several times as slow
+                    execute(module)
                 if module.__name__ == name:
                     self._hook(module)
             finally:

@@ -16,6 +16,7 @@ from memwatch.agent.job.loop import JobLoop
 from memwatch.agent.job.process_copy import ProcessCopy, why_no_copy
 from memwatch.agent.job.rounds import Rounds
 from memwatch.agent.job.threads import AgentThread
+from memwatch.agent.peak_tracing import peak_tracer
 from memwatch.explain.allocations import ExplanationAbandoned, RoundsEnded, TracerUnavailable
 from memwatch.explain.driver import explain
 from memwatch.explain.explainer import Counters
@@ -72,7 +73,7 @@ class LiveExplainer(Host):
         self._room_checked = 0.0
 
     def start(self, home: object, counters: Counters) -> None:
-        self._thread.start(functools.partial(self._run, home, counters))
+        self._thread.start(functools.partial(peak_tracer.paused()(self._run), home, counters))
 
     def cancel(self) -> None:
         """Ends it without waiting for a walk of the heap."""
@@ -232,7 +233,7 @@ class _CopyReading(Reading[Any]):
 
 def _may_be_profiled(loop: JobLoop) -> bool:
     """memray takes the profile hook of every thread, and does not give it back."""
-    if sys.getprofile() or threading.getprofile():
+    if not peak_tracer.is_on and (sys.getprofile() or threading.getprofile()):
         return True
     # Seconds are counted on a thread of ours, from which the job's hook cannot be read.
     return loop.unit == "second" and "cProfile" in sys.modules

@@ -16,6 +16,7 @@ from memwatch.agent.job.imports import ImportHook, import_tracers
 from memwatch.agent.job.link import ChannelLink
 from memwatch.agent.job.restart import follow_exec
 from memwatch.agent.job.timer import Timer
+from memwatch.agent.peak_tracing import peak_tracer
 from memwatch.agent.timeline.calls import trace_calls
 from memwatch.agent.timeline.recorder import Recorder
 from memwatch.channel import decode_line
@@ -28,7 +29,7 @@ def main(scripts_path: list[str], modules_before: set[str]) -> None:
     """The arguments are `sys.path` and the loaded modules, as they were before memwatch came."""
     setup: JobSetup = decode_line(sys.argv[1], JobSetup)
     own_path = list(sys.path)
-    if setup.options.explain is not False:
+    if setup.options.explain is not False or setup.options.peak:
         import_tracers()
     sys.path[:] = scripts_path
     agent = None
@@ -54,6 +55,7 @@ def _start_agent(setup: JobSetup, own_path: list[str]) -> Agent:
     home = SimpleNamespace(__module__=setup.script.target) if setup.script.is_module else None
     agent = Agent(link, options, home, setup.started)
     agent.observe()
+    pid = os.getpid()
     imports = ImportHook(LoopFinder(agent))
     imports.install()
     tracemalloc_sharing.hide_from_job()
@@ -61,13 +63,17 @@ def _start_agent(setup: JobSetup, own_path: list[str]) -> Agent:
 
     def in_forked_child() -> None:
         agent.is_active = False
+        peak_tracer.forget()
         link.close()
 
     def before_exec() -> None:
+        peak_tracer.stop()
         agent.close(waits=False)
         link.flush()
 
     def at_exit() -> None:
+        if options.peak and os.getpid() == pid:
+            peak_tracer.stop()
         if agent.is_active:
             with contextlib.suppress(KeyboardInterrupt):  # it ends the wait for a walk
                 agent.close()
@@ -83,6 +89,8 @@ def _start_agent(setup: JobSetup, own_path: list[str]) -> Agent:
         agent.recorder = Recorder(Path(setup.spool), agent.sampler.rough_live_bytes)
     if options.trace_calls:
         trace_calls(agent.code.owns)
+    if options.peak:
+        peak_tracer.start(link.send, setup.script.target if home else "")
     return agent
 
 

@@ -10,21 +10,24 @@ from msgspec.structs import replace
 
 from memwatch.agent.sampling import quick_counters, take_sample, wait_for_devices
 from memwatch.agent.scenario import Step
+from memwatch.agent.steps.calling import StepCaller
 from memwatch.errors import MemwatchError
-from memwatch.explain import containers
+from memwatch.explain import containers, trimming
 from memwatch.explain.allocations import Advance
 from memwatch.explain.caps import cap_lengths, filling_caps, weighed
 from memwatch.explain.driver import Report, explain
 from memwatch.explain.loop import ExplainedLoop, Host
 from memwatch.explain.paths import follow
+from memwatch.explain.pipelines import filling_caches, pipelines_in
 from memwatch.explain.user_code import UserCode
 from memwatch.frameworks import registry
 from memwatch.model import Cap, Instrument, Result, Sample
 from memwatch.probes.sampler import Sampler
 
-# Under tracing, a step that builds graphs takes ten times as long. If it is slow and its leak
-# shows in a single call, it is traced in rounds of one call.
+# Under tracing, a step that builds graphs takes ten times as long. A slow one is traced in rounds
+# of a few calls, or of one if its leak shows clearly in that.
 _SLOW_SECONDS, _CLEAR_IN_ONE_CALL = 0.4, 128 << 10
+_ROUND_SECONDS = 2.0
 _FIRST_WALK_SECONDS = 1.0
 _FROZEN_BY_PYTHON = 2000
 """Python 3.12 counts some 400 immortal objects as frozen. A real freeze takes many thousands."""
@@ -40,13 +43,15 @@ class StepRunner:
         before_each: Callable[[], None] | None = None,
     ) -> None:
         self.step, self.between_epochs, self._before_each = step, between_epochs, before_each
+        self.call = StepCaller(step)
         self.iterations = 0
         self._sampler, self._code = Sampler(), UserCode(step)
         self._seconds = 0.0
         self._own_heap = self._own_python_heap = 0
         quick = Host()
         quick.walk_seconds = _FIRST_WALK_SECONDS
-        self._cap_lengths = cap_lengths(self._loop(host=quick).walk(library_caps=True))
+        tree = self._loop(host=quick).walk(library_caps=True)
+        self._cap_lengths, self._lengths = cap_lengths(tree), trimming.long_containers(tree)
 
     @property
     def instrument(self) -> Instrument:
@@ -54,7 +59,7 @@ class StepRunner:
 
     def advance(self, iterations: int, seconds: float) -> int:
         """Calls the step that many times, or until the time is up. Returns how many ran."""
-        step, before_each, clock = self.step, self._before_each, time.perf_counter
+        step, before_each, clock = self.call, self._before_each, time.perf_counter
         done = 0
         started = clock()
         deadline = started + seconds
@@ -97,16 +102,29 @@ class StepRunner:
 
     def find_caps(self, *, may_empty: bool = False) -> list[Cap]:
         """The containers that are filling. Emptying them gives their exact size."""
-        found = filling_caps(
-            self._loop().walk(library_caps=True), self._cap_lengths, self.iterations
-        )
-        return [weighed(*entry, self._live_bytes) if may_empty else entry[1] for entry in found]
+        loop = self._loop()
+        tree = loop.walk(library_caps=True)
+        found = filling_caps(tree, self._cap_lengths, self.iterations)
+        if not may_empty:
+            return [cap for _, cap in found]
+        pipelines = pipelines_in(tree, loop.objects)
+        del tree  # it refers to every item, so emptying a container would free nothing
+        caches = filling_caches(pipelines, loop.advance, self.iterations, self._live_bytes)
+        return [*(weighed(*entry, self._live_bytes) for entry in found), *caches]
+
+    def grown_containers(self) -> list[Cap]:
+        """Those that state no limit."""
+        return trimming.grown_containers(self._loop().walk(), self._lengths, self.iterations)
+
+    def find_limits(self, growing: list[Cap], most_bytes: float) -> list[Cap]:
+        return trimming.find_limits(self._loop(), growing, most_bytes, self._live_bytes)
 
     def explain(self, leak: Result, report: Report, advance: Advance | None = None) -> None:
-        is_slow = leak.pace > _SLOW_SECONDS and leak.bytes_per_iteration > _CLEAR_IN_ONE_CALL
+        is_clear = leak.bytes_per_iteration > _CLEAR_IN_ONE_CALL
+        stride = 1 if is_clear else max(2, round(_ROUND_SECONDS / leak.pace))
         if not self.iterations:  # the first calls may import a framework
             (advance or self.advance)(1, 0)
-        loop = self._loop(advance=advance, stride=int(is_slow))
+        loop = self._loop(advance=advance, stride=stride if leak.pace > _SLOW_SECONDS else 0)
         explain(loop, leak, quick_counters(self._sampler), report)
 
     def empty_between_epochs(self, holder: str) -> None:

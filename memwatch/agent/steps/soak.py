@@ -43,7 +43,7 @@ def survey(session: WorkerSession, target: Target, workload: Workload) -> Survey
 def run_slice(session: WorkerSession, steps: int, seconds: float) -> Slice:
     """Times each step. An empty slice means that the leader has finished."""
     steps = session.placement.total(steps)
-    step, clock, buckets = session.runner.step, time.perf_counter, dict[int, int]()
+    step, clock, buckets = session.runner.call, time.perf_counter, dict[int, int]()
     started = before = clock()
     deadline = started + seconds
     for _ in itertools.repeat(None, steps):

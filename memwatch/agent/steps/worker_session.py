@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from memwatch.agent import loading
 from memwatch.agent.environment import describe_environment
+from memwatch.agent.peak_tracing import peak_tracer
 from memwatch.agent.steps.runner import StepRunner
 from memwatch.explain.allocations import Advance
 from memwatch.explain.remedies import REMEDIES
@@ -94,6 +95,7 @@ class WorkerSession:
         self.warm_up_frameworks()
         self._freeze_new_frameworks()
         self.runner = StepRunner(self._step, registry.clear_session if clear_session else None)
+        self._cleanup.callback(self.runner.call.close)
         return self.runner.instrument
 
     def describe(self) -> tuple[Environment, list[str]]:
@@ -110,6 +112,9 @@ class WorkerSession:
     def weigh_caps(self) -> list[Cap]:
         return self.runner.find_caps(may_empty=True)
 
+    def grown_containers(self) -> list[Cap]:
+        return self.runner.grown_containers()
+
     def explain(self, leak: Result) -> None:
         self.explain_with(leak, None)
 
@@ -118,6 +123,15 @@ class WorkerSession:
             self._send(Explained(STEP_LOOP, diagnosis, final))
 
         self.runner.explain(leak, report, advance)
+
+    def trace_peak(self, is_on: bool) -> None:
+        if is_on:
+            peak_tracer.start(self._send)
+        else:
+            peak_tracer.stop()
+
+    def find_limits(self, growing: list[Cap], most_bytes: float) -> list[Cap]:
+        return self.runner.find_limits(growing, most_bytes)
 
     def apply_remedy(self, name: str, holder: str | None) -> None:
         self.runner.between_epochs = REMEDIES[name].between_epochs

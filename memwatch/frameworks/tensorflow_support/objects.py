@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from memwatch.frameworks.protocol import ObjectDescriber
+from memwatch.frameworks.tensorflow_support.pipelines import DataPipeline, pipeline_types
 from memwatch.model import Grower
 
 _TENSOR_OVERHEAD = 600  # the native bytes of a float32 scalar
@@ -39,6 +40,12 @@ class TensorFlowObjects(ObjectDescriber):
 
     def tensor_bytes(self, value: object) -> int:
         return (self.describe_tensor(value) or ("", 0))[1] + _TENSOR_OVERHEAD
+
+    def is_pipeline_type(self, kind: type) -> bool:
+        return _derives(kind, pipeline_types())
+
+    def pipeline(self, value: object) -> DataPipeline:
+        return DataPipeline(value)
 
     def is_graph_type(self, kind: type) -> bool:
         return _derives(kind, self._functions + self._graphs)
