@@ -14,14 +14,15 @@ TESTED := $(addprefix $(OTHERS)/,tensorflow-2.15 tensorflow-2.16 torch-jax)
 run: .venv/.run
 	$(BIN)/memwatch run --all --report reports/latest
 
+# Many tests wait for a job that sleeps, so three of them keep two cores busy.
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest -q -n 3 --dist loadfile -m "not slow"
 
 test-all: .venv/.dev environments
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 3 --dist loadfile
 
 test-environments: .venv/.dev environments
-	$(BIN)/pytest -q -n 2 --dist loadfile -m slow tests/environments
+	$(BIN)/pytest -q -n 3 --dist loadfile -m slow tests/environments
 
 # The oldest pair is among the tests. On the newest pair, the whole built-in suite must pass.
 test-versions: test-environments $(OTHERS)/newest/.made
