@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS := speed verdicts false_alarms calibration explanations gate logs \
-	watch_programs watch_overhead peak_overhead peaks soak_throughput torch_speed bisect_speed
+	watch_programs watch_overhead process_overhead peak_overhead peaks soak_throughput torch_speed bisect_speed
 # The other keras.* scenarios show the same leak as this one, and take far longer to fingerprint.
 GATED := 'basic.*' 'func.*' keras.Conv2DLayer
 

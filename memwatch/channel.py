@@ -5,11 +5,13 @@ import json
 import os
 import socket
 import time
+from socket import socket as _Socket  # gevent replaces the name in its module
 from typing import Any
 
 import msgspec
 
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # a job may have made SIGPIPE fatal again
+_CONNECT_SECONDS = 1.0
 _READ_BYTES = 1 << 16
 _MOST_UNSENT_BYTES = 8 << 20
 
@@ -36,7 +38,8 @@ class Channel:
         """`address` is the path of a Unix socket, or "PORT:SECRET" on a system without them."""
         if os.path.isabs(address):
             with contextlib.ExitStack() as on_failure:
-                connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+                connection = on_failure.enter_context(_Socket(socket.AF_UNIX))
+                connection.settimeout(_CONNECT_SECONDS)
                 connection.connect(address)
                 on_failure.pop_all()
             return cls(connection)

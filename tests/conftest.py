@@ -65,13 +65,14 @@ class Project:
         """What a run of several scenarios would have exited with, had it held only this one."""
         return msgspec.convert(done.saved | {"results": [done.results[name]]}, Run).exit_code
 
-    def start(self, *arguments):
+    def start(self, *arguments, stderr=subprocess.PIPE, env=None):
         """In a process group of its own."""
         return subprocess.Popen(
             [*self.command, *map(str, arguments)],
             cwd=self.folder,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=stderr,
+            env=env,
             text=True,
             start_new_session=True,
         )

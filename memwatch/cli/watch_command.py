@@ -36,6 +36,7 @@ class _WatchCommand(click.Command):
 @click.command("watch", cls=_WatchCommand, context_settings={"allow_interspersed_args": False})
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="SCRIPT [ITS ARGUMENTS]...")
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
+@click.option("--inside", is_flag=True, help="With -- COMMAND: look inside its Python processes.")
 @click.option("--pid", type=int, metavar="N", help="Watch a running process from outside.")
 @click.option("--attach", is_flag=True, help="With --pid: look inside it, by way of gdb.")
 @click.option("--duration", type=SECONDS, help="With --pid: stop watching after this long.")
@@ -73,6 +74,7 @@ class _WatchCommand(click.Command):
 def watch_command(
     words: tuple[str, ...],
     is_module: bool,
+    inside: bool,
     pid: int | None,
     attach: bool,
     duration: float | None,
@@ -87,6 +89,7 @@ def watch_command(
       memwatch watch train.py --epochs 50
       memwatch watch -m package.train
       memwatch watch -- ./serve --port 8080     any command, seen from outside
+      memwatch watch --inside -- gunicorn app:app
       memwatch watch --pid 4242
       memwatch watch --pid 4242 --attach        a running Python process, from inside
 
@@ -97,13 +100,16 @@ def watch_command(
         raise MemwatchError("give one thing to watch: a script, -m MODULE, -- COMMAND or --pid N")
     if duration is not None and pid is None:
         raise MemwatchError("--duration goes with --pid; a script is watched until it ends")
+    if inside and pid is not None:
+        raise MemwatchError("--inside goes with -- COMMAND, because memwatch has to start the job")
     if attach and pid is None:
         raise MemwatchError("--attach goes with --pid; a script is watched from inside anyway")
     after_dashes = click.get_current_context().meta[_AFTER_DASHES]
     is_script = bool(words) and (is_module or not after_dashes or words[0].endswith(".py"))
     if is_script:
         _check_script(words[0], is_module, is_our_python=flags["python"] is None)
-    options = _options(is_script, attach, [*words[:1], json_file], flags)
+    way = "with --attach" if attach else "with a command" if inside else "from outside"
+    options = _options(is_script, way, [*words[:1], json_file], flags)
     inputs = tuple(map(Path, words[:1]))
     delivery = outputs.Outputs(json_file, report, verbose=verbose, inputs=inputs, stderr=True)
 
@@ -112,7 +118,7 @@ def watch_command(
 
         run = watch_attached(pid, options, duration)
     else:
-        run = _watch(words, is_script, is_module, pid, duration, options)
+        run = _watch(words, is_script, is_module, inside, pid, duration, options)
     job = run.results[0].job
     code = (job and job.exit_code) or (run.exit_code if options.fail_on_leak else 0)
     try:
@@ -125,12 +131,11 @@ def watch_command(
     return code
 
 
-def _options(is_script: bool, attach: bool, kept: list[Any], flags: dict[str, Any]) -> Options:
+def _options(is_script: bool, way: str, kept: list[Any], flags: dict[str, Any]) -> Options:
     from memwatch.session.job_files import check_job_files
 
     for flag in () if is_script else ("trace", "trace-calls", "checkpoint", "python", "peak"):
         if flags[flag.replace("-", "_")]:
-            way = "with --attach" if attach else "from outside"
             raise MemwatchError(f"--{flag} cannot work {way}; use `memwatch watch SCRIPT`")
     if flags["peak"] and flags["trace_calls"]:
         raise MemwatchError("--peak and --trace-calls need the same hook; use one at a time")
@@ -160,6 +165,7 @@ def _watch(
     words: tuple[str, ...],
     is_script: bool,
     is_module: bool,
+    inside: bool,
     pid: int | None,
     duration: float | None,
     options: Options,
@@ -173,4 +179,4 @@ def _watch(
         raise MemwatchError("on Windows, use --pid, memwatch.WatchCallback or memwatch.watch()")
     if is_script:
         return watch.watch_script(Script(words[0], list(words[1:]), is_module), options)
-    return watch.watch_command(words, options)
+    return watch.watch_command(words, options, inside=inside)

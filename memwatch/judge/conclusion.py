@@ -5,13 +5,15 @@ from msgspec.structs import replace
 from memwatch.judge import thresholds
 from memwatch.judge.acceptance import with_acceptance
 from memwatch.judge.accounting import phase_table, with_unjudged_growth
+from memwatch.judge.children import JudgedChild, ending_of, with_copied_memory
 from memwatch.judge.logs import judge_log
 from memwatch.judge.loops import judge_loop
 from memwatch.judge.peak import with_peak
 from memwatch.judge.phases import JudgedPhase, judge_phases
 from memwatch.judge.resident import with_rss_parts
+from memwatch.judge.whole_job import with_processes, worst_part
 from memwatch.model import WORST_FIRST, Job, Result
-from memwatch.model.journal import Journal
+from memwatch.model.journal import ChildRecord, Journal
 from memwatch.model.options import Options
 from memwatch.units import counted, format_size
 
@@ -23,15 +25,17 @@ def conclude(journal: Journal, options: Options) -> Result:
     if journal.log:
         return judge_log(journal, journal.log, options.tolerance)
     phases = judge_phases(journal, options.tolerance)
-    result = _worst(phases) if phases else _too_short(journal, options)
-    result = with_unjudged_growth(journal, phases, result)
-    result = _with_failure(result, journal, was_judged=bool(phases))
+    first = _one_process(journal, phases, options)
+    children = [_child(journal, child, options) for child in journal.children.values()]
+    from_a_child = worst_part(journal, first, bool(phases), children)
+    was_judged = bool(phases) or any(child.was_judged for child in children)
+    result = _with_failure(from_a_child or first, journal, was_judged=was_judged)
+    result = with_processes(result, journal, first, bool(phases), children)
     result = with_peak(with_rss_parts(result), journal)
     ended, soaked = journal.ended, journal.soaked
-    last_seen = max((loop.period[1] for loop in journal.sampled_loops()), default=0)
     result = replace(
         result,
-        seconds=ended.seconds if ended else last_seen,
+        seconds=journal.seconds,
         plan=soaked.plan if soaked else None,
         performance=soaked.performance if soaked else None,
         notes=[*result.notes, *journal.notes],
@@ -42,10 +46,23 @@ def conclude(journal: Journal, options: Options) -> Result:
         result = replace(
             result,
             job=replace(job, exit_code=ended.exit_code if ended else None),
-            phases=phase_table(journal, phases),
+            phases=[] if from_a_child else phase_table(journal, phases),
             notes=result.notes if ended else [*result.notes, unfinished],
         )
     return with_acceptance(result, journal.marked.expected if journal.marked else None, options)
+
+
+def _one_process(journal: Journal, phases: list[JudgedPhase], options: Options) -> Result:
+    result = _worst(phases) if phases else _too_short(journal, options)
+    return with_unjudged_growth(journal, phases, result)
+
+
+def _child(journal: Journal, child: ChildRecord, options: Options) -> JudgedChild:
+    ending, own = ending_of(child, journal.children.values()), child.journal
+    phases = judge_phases(own, options.tolerance)
+    result = with_copied_memory(_one_process(own, phases, options), child)
+    seconds = (child.ended.seconds if child.ended else journal.seconds) - child.started.seconds
+    return JudgedChild(child, result, bool(phases), ending, seconds)
 
 
 def _worst(phases: list[JudgedPhase]) -> Result:

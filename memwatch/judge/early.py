@@ -5,7 +5,7 @@ from typing import NamedTuple
 from memwatch.judge import thresholds
 from memwatch.judge.loops import allowance, judge_loop, may_be_a_cache
 from memwatch.judge.phases import phase_loops
-from memwatch.model import SIGNALS, Result
+from memwatch.model import SIGNALS, Result, Sample
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
 
@@ -55,13 +55,20 @@ def _is_warming_up(journal: Journal, seconds: LoopRecord) -> bool:
     )
 
 
+def _least_gain(loop: LoopRecord, tolerance: Tolerance, samples: list[Sample], age: float) -> float:
+    gain = allowance(tolerance, samples, age)
+    return min(gain, thresholds.SERVER_GAIN) if loop.unit == "request" else gain
+
+
 def _has_risen(loop: LoopRecord, tolerance: Tolerance, age: float) -> bool:
     """A quick test. Most samples are plainly level, and judging them would cost the job time."""
     samples, instrument = loop.series.samples(), loop.started.instrument
     for signal in instrument.signals if len(samples) > 1 else ():
         values = [getattr(sample, signal) or 0 for sample in samples[1:]]
         is_memory = SIGNALS[signal].is_memory
-        enough = allowance(tolerance, samples, age) if is_memory else instrument.count_resolution
+        enough = (
+            _least_gain(loop, tolerance, samples, age) if is_memory else instrument.count_resolution
+        )
         if values[-1] - min(values[len(values) // 4 :]) > enough:
             return True
     return False
@@ -73,7 +80,8 @@ def _is_sure(result: Result, loop: LoopRecord, tolerance: Tolerance, age: float)
     has_ended = result.iterations < loop.series.last.iteration
     gained = result.bytes_per_iteration * result.iterations
     is_large = (
-        gained >= allowance(tolerance, result.samples, age) or not SIGNALS[result.signal].is_memory
+        gained >= _least_gain(loop, tolerance, result.samples, age)
+        or not SIGNALS[result.signal].is_memory
     )
     is_long = result.samples[-1].seconds >= thresholds.LEAST_EARLY_SECONDS
     return is_large and is_long and not (result.slowing or has_ended)

@@ -9,6 +9,7 @@ from memwatch.judge import thresholds
 from memwatch.judge.forecast import with_forecast
 from memwatch.judge.garbage import judge_beside_garbage
 from memwatch.judge.partial import judge_with_late_growth, with_ended_growth
+from memwatch.judge.routes import growing_route
 from memwatch.model import GARBAGE, Cap, Diagnosis, Job, Result, Sample
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
@@ -26,6 +27,8 @@ def judge_loop(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Resu
             rate = allowance(tolerance, samples, journal.started.age) / remaining
             if journal.was_killed:  # it was meant to run for longer, so less growth matters
                 rate = min(rate, max(thresholds.KILLED_RATE, thresholds.KILLED_GAIN / remaining))
+            if started.unit == "request":  # a server is meant to outlast any test of it
+                rate = min(rate, max(thresholds.SERVER_RATE, thresholds.SERVER_GAIN / remaining))
         caps = _still_filling(loop, before + part[-1].iteration)
         return judge_beside_garbage(
             journal.started.name, part, started, rate, caps, is_share=tolerance.share is not None
@@ -40,12 +43,14 @@ def judge_loop(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Resu
     if journal.started.source == "job":
         steps = loop.latest.steps if loop.latest else None
         gained = result.bytes_per_iteration * result.iterations
+        routes = loop.routed.routes if loop.routed and result.verdict == "leak" else []
         job = Job(
             loop=started.description,
             planned=planned,
             first=started.first,
             bytes_per_step=gained / steps if steps else None,
             tolerance_share=tolerance.share,
+            route=growing_route(routes, result.bytes_per_iteration),
         )
         result = replace(result, job=job)
     return with_forecast(result, journal.started.limit, loop.latest.room if loop.latest else None)

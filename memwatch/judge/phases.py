@@ -12,6 +12,7 @@ from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
 from memwatch.units import counted, format_size
 
+_QUICK_UNITS = ("batch", "call", "request", "task")
 _UNEXPLAINED = Diagnosis(missing=["the job ended before the growth could be traced"])
 
 
@@ -49,7 +50,8 @@ def _judge_phase(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Re
         note = "a dataset's cache or shuffle buffer also fills like that; run a second epoch"
         summary = f"grows in its first epoch by {result.summary}"
         return replace(result, verdict="inconclusive", summary=summary, notes=[note])
-    if result.verdict == "leak" and result.diagnosis is None and journal.started.explains:
+    expects_a_cause = journal.started.explains and result.is_measured
+    if result.verdict == "leak" and result.diagnosis is None and expects_a_cause:
         return replace(result, diagnosis=_UNEXPLAINED)
     if result.verdict != "leak" and loop.unit == "batch":
         return _with_its_epochs(journal, loop, result, tolerance)
@@ -120,9 +122,11 @@ def _can_be_judged(loop: LoopRecord) -> bool:
     if len(loop.series) <= FEWEST_EPOCHS:
         return False
     iterations = loop.series.last.iteration
-    if loop.unit not in ("batch", "call") or iterations >= thresholds.FEWEST_QUICK_ITERATIONS:
+    if loop.unit not in _QUICK_UNITS or iterations >= thresholds.FEWEST_QUICK_ITERATIONS:
         return True
-    is_slow = loop.unit == "call" and loop.seconds >= thresholds.SLOW_CALL_SECONDS * iterations
+    is_slow = (
+        loop.unit in ("call", "task") and loop.seconds >= thresholds.SLOW_CALL_SECONDS * iterations
+    )
     return is_slow or loop.gain >= thresholds.LARGE_GAIN
 
 

@@ -202,9 +202,12 @@ LARGE_GAIN = 64 * MIB
 LARGE_UNJUDGED_GAIN, LARGE_UNJUDGED_SHARE = 256 * MIB, 0.25
 """Growth after the last loop that passes both is too large to call the job clean."""
 
-LOOP_PREFERENCES = {"epoch": 1.0, "batch": 0.5, "second": 0.3}
+LOOP_PREFERENCES = {"epoch": 1.0, "request": 0.9, "batch": 0.5, "second": 0.3, "task": 0.25}
 USUAL_LOOP_PREFERENCE = 0.8
-"""When loops are nested, the outer one is judged, because its samples are more alike."""
+"""When loops are nested, the outer one is judged, because its samples are more alike.
+
+Seconds are counted beside a worker's tasks only if those are slow, and then show more.
+"""
 
 AMPLE_SAMPLES, FEW_SAMPLES_PREFERENCE = 6, 0.1
 """An outer loop with fewer samples gives way to the loop inside it."""
@@ -223,6 +226,12 @@ KILLED_RATE, KILLED_GAIN = 64 * KIB, 2 * MIB
 A healthy `fit` gains a few KiB per epoch.
 """
 
+SERVER_RATE, SERVER_GAIN = 4 * KIB, 2 * MIB
+"""In a server's worker, growth that passes both is a leak, whatever its share of the process.
+
+A healthy worker that calls a Keras model gains under 1 KiB per request while its caches fill.
+"""
+
 SUSPECTED_TOLERANCE_SHARE = 0.5
 """A job is explained from this share of its tolerance, so the cause is known when it counts."""
 
@@ -231,6 +240,32 @@ LEAST_EARLY_SECONDS = 0.5
 
 LOADING_SECONDS = 600.0
 """A job that has not used its framework yet may be loading data for this long without a warning."""
+
+# --- A job's processes ---
+
+MAIN_CHILD_SHARE = 1 / 2
+"""A child that ran for this share of the job may be its real work, so it needs a verdict."""
+
+SUCCESSOR_SLACK_SECONDS = 1.0
+"""A worker's successor can start this long before memwatch sees that the worker has ended."""
+
+RECYCLING_SLACK = 1.5
+"""Servers vary the age at which they recycle a worker. A much older one is not being recycled."""
+
+EXPLAINED_PREFERENCE = 2
+"""A leak's line and its holder each count as this factor on its rate, when one leak is chosen."""
+
+LEAST_COPIED, LEAST_COPIED_SHARE = 32 * MIB, 0.1
+"""Every fork copies some of the interpreter's pages. Copying that passes both is reported."""
+
+ROUTE_SHARE_RANGE, OTHER_ROUTES_SHARE = (0.5, 2.0), 0.2
+"""A route is named if its growth is in this range of the leak's, and the others add this little.
+
+The range is wide, because the quick reading after each request only estimates small objects.
+"""
+
+FEWEST_ROUTE_READINGS = 5
+"""The median of fewer requests may be a one-time cost."""
 
 # --- Which leaks pass ---
 

@@ -27,6 +27,7 @@ from memwatch.model.measurement import (
     SignalName,
     Verdict,
 )
+from memwatch.model.processes import ProcessResult
 from memwatch.model.resident import Peak, PeakSite, RssKind, RssPart
 from memwatch.model.run import FORMAT, Environment, Expected, Failure, Result, Run
 
@@ -65,6 +66,7 @@ __all__ = [
     "Performance",
     "Phase",
     "Plan",
+    "ProcessResult",
     "Rate",
     "Remedy",
     "Result",

@@ -24,7 +24,7 @@ class Limit(Struct, frozen=True):
 
 class _Event(Struct, frozen=True, omit_defaults=True, tag_field="event", kw_only=True):
     process: int = 0
-    """Which of the job's programs reported it. The first is 0, and `os.exec` starts the next."""
+    """Which of the job's programs it is about. Each child and each `os.exec` starts another."""
 
 
 class Started(_Event, frozen=True, tag="began"):
@@ -67,6 +67,45 @@ class Started(_Event, frozen=True, tag="began"):
 
 class Versions(_Event, frozen=True, tag="versions"):
     environment: Environment
+
+
+class ProcessStarted(_Event, frozen=True, tag="joined"):
+    """Says which process a program runs in. One that has no such event runs in the first."""
+
+    pid: int
+    role: str
+    seconds: float = 0.0
+    parent: int | None = None
+    """None for the job's first process."""
+    inherited: int = 0
+    """The bytes that a fork shared with its parent at first."""
+    has_agent: bool = True
+
+
+class ProcessEnded(_Event, frozen=True, tag="exited"):
+    seconds: float
+    exit_code: int | None = None
+    forget: bool = False
+    """Whether it only goes on as another program, which is watched in its place."""
+
+
+class Reaped(_Event, frozen=True, tag="reaped"):
+    """A process has waited for a child that failed. The exit code is negative for a signal."""
+
+    pid: int
+    exit_code: int
+
+
+class Copied(_Event, frozen=True, tag="copied"):
+    """How much of what a fork shared with its parent has been copied by now."""
+
+    bytes: int
+
+
+class Dropped(_Event, frozen=True, tag="dropped"):
+    """For each role, how many children have ended and are no longer kept."""
+
+    counts: dict[str, int]
 
 
 class Marked(_Event, frozen=True, tag="marked"):
@@ -141,6 +180,20 @@ class Peaked(_Event, frozen=True, tag="peaked"):
     peak: Peak
 
 
+class RouteGain(Struct, frozen=True):
+    route: str
+    """The method and the path. It is empty for all the routes that were too many to tell apart."""
+    requests: int
+    measured: int
+    median_bytes: int
+    """What a request added to the heap, among those that were measured."""
+
+
+class Routed(_Event, frozen=True, tag="routed"):
+    loop: int
+    routes: list[RouteGain]
+
+
 class Noted(_Event, frozen=True, tag="noted"):
     text: str
     urgent: bool = False
@@ -186,10 +239,15 @@ class ExplainRequest(Struct, frozen=True):
     """Without this, the agent only checks whether the growth has a cap or is garbage."""
 
 
-LoopEvent = Sampled | LoopEnded | Capped | Explained
+LoopEvent = Sampled | LoopEnded | Capped | Explained | Routed
 Event = (
     Started
     | Versions
+    | ProcessStarted
+    | ProcessEnded
+    | Reaped
+    | Copied
+    | Dropped
     | Marked
     | LoopStarted
     | LoopEvent

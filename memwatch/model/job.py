@@ -21,6 +21,8 @@ class Job(Struct, frozen=True, kw_only=True):
     tolerance_share: float | None = None
     """The tolerance, as the share of the process that the whole job may add."""
     exit_code: int | None = None
+    route: str | None = None
+    """The one route of a server that accounts for the growth, where that was measured."""
 
 
 START_UP = "start-up"

@@ -1,11 +1,16 @@
 """Everything that a source has reported so far, in bounded memory."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+from msgspec.structs import asdict, replace
 
 from memwatch.model.diagnosis import Diagnosis
 from memwatch.model.events import (
     Capped,
+    Copied,
+    Dropped,
     Ended,
     Event,
     Explained,
@@ -17,15 +22,23 @@ from memwatch.model.events import (
     Noted,
     Observed,
     Peaked,
+    ProcessEnded,
+    ProcessStarted,
+    Reaped,
+    Routed,
     Sampled,
     Soaked,
     Started,
     Versions,
 )
+from memwatch.model.run import Failure
 from memwatch.model.series import CAPACITY, Series
 
+_SIGKILL = 9
 _MOST_NOTES = 20
 _MOST_LOOPS = 256
+_MOST_ENDED_CHILDREN, _MOST_ROLES = 64, 20
+_OTHER_ROLES = "other"
 _EXIT_CODE_OF_SIGKILL = 137
 
 LoopKey = tuple[int, int]
@@ -39,8 +52,10 @@ class LoopRecord:
     started: LoopStarted
     series: Series
     diagnosis: Diagnosis | None = None
+    has_final_diagnosis: bool = False
     latest: Sampled | None = None
     capped: Capped | None = None
+    routed: Routed | None = None
     has_ended: bool = False
     traced_to: int = 0
     """The iteration up to which tracing saw the growth continue."""
@@ -72,14 +87,51 @@ class LoopRecord:
         yield self.started
         for sample in self.series.samples()[:-1]:
             yield Sampled(loop, sample, process=process)
-        yield from filter(None, (self.latest, self.capped))
+        yield from filter(None, (self.latest, self.capped, self.routed))
         if self.diagnosis:
-            yield Explained(loop, self.diagnosis, iteration=self.traced_to, process=process)
+            final = self.has_final_diagnosis
+            yield Explained(loop, self.diagnosis, final, self.traced_to, process=process)
         if self.has_ended:
             yield LoopEnded(loop, process=process)
 
 
+@dataclass
+class ChildRecord:
+    """One of the job's other processes."""
+
+    started: ProcessStarted
+    journal: "Journal"
+    copied: Copied | None = None
+    ended: ProcessEnded | None = None
+
+    @property
+    def worth(self) -> tuple[bool, bool, int, int]:
+        """The ended child with the least is dropped first."""
+        loops = self.journal.sampled_loops()
+        return (
+            any(loop.diagnosis for loop in loops),
+            self.journal.was_killed,
+            max((loop.gain for loop in loops), default=0),
+            self.started.process,
+        )
+
+    def end(self, event: ProcessEnded) -> None:
+        self.ended = event
+        if event.exit_code == -_SIGKILL:  # its growth is judged as that of a killed job is
+            failure = Failure("crash", "stopped by SIGKILL")
+            self.journal.add(Ended(event.seconds, _EXIT_CODE_OF_SIGKILL, failure))
+
+    def events(self) -> Iterator[Event]:
+        yield self.started
+        yield from self.journal.observed
+        for loop in self.journal.loops.values():
+            yield from loop.events()
+        yield from filter(None, (self.copied, self.ended))
+
+
 class Journal:
+    """Its loops are those of the job's first process. Each child has a journal of its own."""
+
     def __init__(self, started: Started, capacity: int = CAPACITY) -> None:
         """`capacity` is the number of samples that each loop keeps before it thins them."""
         self.started, self._capacity = started, capacity
@@ -93,11 +145,39 @@ class Journal:
         self.soaked: Soaked | None = None
         self.log: LogRead | None = None
         self.ended: Ended | None = None
+        self.first_process: ProcessStarted | None = None
+        self.children: dict[int, ChildRecord] = {}
+        self.dropped: Counter[str] = Counter()
 
     def add(self, event: Event) -> None:
+        child = self.children.get(event.process)
         match event:
+            case ProcessStarted(parent=None):
+                self.first_process = event
+            case ProcessStarted():
+                self.children[event.process] = ChildRecord(
+                    event, Journal(self.started, self._capacity)
+                )
+            case ProcessEnded(forget=True):
+                self.children.pop(event.process, None)
+            case ProcessEnded() if child:
+                child.end(event)
+                self._drop_a_child()
+            case Reaped():
+                self._add_exit_code(event)
+            case Copied() if child:
+                child.copied = event
+            case Dropped():
+                self.dropped.update(event.counts)
+            case Versions() if child:
+                child.journal.add(event)
+                # A server's framework is imported by its workers alone.
+                known = {name: value for name, value in asdict(self.environment).items() if value}
+                self.environment = replace(event.environment, **known)
             case Versions():
                 self.environment = event.environment
+            case _ if child and not isinstance(event, Noted):
+                child.journal.add(event)
             case LoopStarted():
                 self._start_loop(event)
             case Noted() if event.text not in self.notes and len(self.notes) < _MOST_NOTES:
@@ -114,7 +194,7 @@ class Journal:
                 self.log = event
             case Ended():
                 self.ended = event
-            case Sampled() | LoopEnded() | Capped() | Explained() if loop := self.loop_of(event):
+            case _ if isinstance(event, LoopEvent) and (loop := self.loop_of(event)):
                 self._add_to(loop, event)
 
     @property
@@ -125,8 +205,21 @@ class Journal:
             return False
         return failure.kind == "memory" or self.ended.exit_code == _EXIT_CODE_OF_SIGKILL
 
+    @property
+    def seconds(self) -> float:
+        """How long the job has run, as far as the journal shows."""
+        if self.ended:
+            return self.ended.seconds
+        parts = (self, *(child.journal for child in self.children.values()))
+        return max((loop.period[1] for part in parts for loop in part.sampled_loops()), default=0)
+
+    def part_of(self, event: Event) -> "Journal":
+        """The journal of the process that the event is about."""
+        child = self.children.get(event.process)
+        return child.journal if child else self
+
     def loop_of(self, event: LoopEvent) -> LoopRecord | None:
-        return self.loops.get((event.process, event.loop))
+        return self.part_of(event).loops.get((event.process, event.loop))
 
     def sampled_loops(self) -> list[LoopRecord]:
         """Every run of a loop that has a sample."""
@@ -140,8 +233,28 @@ class Journal:
         yield from self.observed
         for loop in self.loops.values():
             yield from loop.events()
+        yield from filter(None, (self.first_process, self.dropped and Dropped(dict(self.dropped))))
+        for child in self.children.values():
+            yield from child.events()
         yield from map(Noted, self.notes)
         yield from filter(None, (self.marked, self.peaked, self.soaked, self.log, self.ended))
+
+    def _drop_a_child(self) -> None:
+        ended = [child for child in self.children.values() if child.ended]
+        if len(ended) > _MOST_ENDED_CHILDREN:
+            # The newest stay, because their parents may not have said yet how they ended.
+            ended.sort(key=lambda child: child.ended.seconds if child.ended else 0)
+            started = min(ended[: len(ended) // 2], key=lambda child: child.worth).started
+            del self.children[started.process]
+            has_room = started.role in self.dropped or len(self.dropped) < _MOST_ROLES
+            self.dropped[started.role if has_room else _OTHER_ROLES] += 1
+
+    def _add_exit_code(self, event: Reaped) -> None:
+        for child in reversed(self.children.values()):
+            if child.started.pid == event.pid:
+                if child.ended:
+                    child.end(replace(child.ended, exit_code=event.exit_code))
+                return
 
     def _start_loop(self, event: LoopStarted) -> None:
         key, loop = (event.process, event.loop), LoopRecord(event, Series(self._capacity))
@@ -167,10 +280,14 @@ class Journal:
                 del self.loops[event.process, event.loop]
             case LoopEnded():
                 loop.has_ended = True
+            case Routed():
+                loop.routed = event
             case Capped():
                 loop.capped = event
+            case Explained() if loop.has_final_diagnosis and not any(_detail(event.diagnosis)):
+                pass  # a second attempt may be cut short before it can say why it found nothing
             case Explained() if _detail(event.diagnosis) >= _detail(loop.diagnosis):
-                loop.diagnosis = event.diagnosis
+                loop.diagnosis, loop.has_final_diagnosis = event.diagnosis, event.final
                 loop.traced_to = event.iteration if event.diagnosis.leaks else 0
 
 

@@ -11,6 +11,7 @@ from memwatch.model.diagnosis import Diagnosis
 from memwatch.model.job import Call, Job, Performance, Phase, Plan
 from memwatch.model.log_findings import Forecast, LogFindings
 from memwatch.model.measurement import Cap, Growth, Sample, SignalName, Verdict
+from memwatch.model.processes import ProcessResult
 from memwatch.model.resident import Peak, RssKind, RssPart
 
 FORMAT = 1
@@ -77,6 +78,7 @@ class Result(Struct, frozen=True, kw_only=True):
     forecast: Forecast | None = None
     job: Job | None = None
     phases: list[Phase] = []
+    processes: list[ProcessResult] = []
     calls: list[Call] = []
     plan: Plan | None = None
     performance: Performance | None = None

@@ -6,9 +6,13 @@ import os
 import re
 import struct
 import sys
+from collections.abc import Iterable
 
 if sys.platform != "win32":
     import resource
+
+_Region = tuple[int, int, bytes, bytes]
+"""Its start, end, access and name."""
 
 _GLIBC_THREAD_HEAP = 64 << 20
 _UNLIMITED_STACK = 2 << 20  # what glibc gives a thread then
@@ -29,10 +33,10 @@ def anonymous_bytes(*, without_glibc_heaps: bool, without_stacks: bool = False) 
             lines = [line for line in maps.read().splitlines() if b".so" not in line]
     except OSError:
         return None
-    regions = [
+    regions = _with_whole_heaps(
         (int(start, 16), int(end, 16), access, name)
         for start, end, access, name in _ANONYMOUS.findall(b"\n".join(lines))
-    ]
+    )
     reserve_ends = {start: end for start, end, access, _ in regions if access == b"--"}
     guard_ends = {end for start, end in reserve_ends.items() if end - start == mmap.PAGESIZE}
     total = 0
@@ -68,6 +72,18 @@ def _is_readable(memory: int, address: int) -> bool:
         return bool(os.pread(memory, 1, address))
     except OSError:
         return False
+
+
+def _with_whole_heaps(regions: Iterable[_Region]) -> list[_Region]:
+    """In a forked process, the kernel lists the new part of a thread's heap as another region."""
+    joined: list[_Region] = []
+    for start, end, access, name in regions:
+        first = joined[-1][0] if joined and joined[-1][1:] == (start, access, name) else None
+        if first and first % _GLIBC_THREAD_HEAP == 0 and end <= first + _GLIBC_THREAD_HEAP:
+            joined[-1] = (first, end, access, name)
+        else:
+            joined.append((start, end, access, name))
+    return joined
 
 
 def _stack_bytes() -> int:

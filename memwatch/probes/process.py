@@ -73,6 +73,10 @@ def family(pid: int) -> list[psutil.Process]:
         return []
 
 
+def runs_python(process: psutil.Process) -> bool:
+    return os.path.basename(process.exe()).lower().startswith("python")
+
+
 def family_memory(pid: int, cap: float) -> int:
     """Resident bytes. Shared pages are counted once, which is slow, only if they could matter."""
     members = family(pid)

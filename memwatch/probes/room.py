@@ -42,8 +42,9 @@ class LimitGuard:
         now = time.monotonic()
         if now < self._next_check:
             return False
+        started = time.thread_time()  # on a busy machine, the wait for a core is far longer
         before, self._room = self._room, room_left(self.limit, self._pid)
-        self._next_check = now + max(_CHECK_SECONDS, 100 * (time.monotonic() - now))
+        self._next_check = now + max(_CHECK_SECONDS, 100 * (time.thread_time() - started))
         if before is not None and before - self._room > self.limit.bytes / 1000:
             self._rises = (self._rises[1], before - self._room)
         return self._room < max(_RESERVE * self.limit.bytes, 2 * min(self._rises))

@@ -30,6 +30,8 @@ class Sampler:
         left out, and pages that workers share are counted once.
         """
         self._whole_job = whole_job
+        self.weighs_children = True
+        """Whether a sample has the memory of child processes, which is slow to read."""
         self._allocator = find_allocator()
         self._python_heap = PythonHeap()
         self.instrument = self._allocator.instrument if self._allocator else _PSUTIL
@@ -70,7 +72,7 @@ class Sampler:
         python = self._python_heap.read()
         native = self._allocator.read() if self._allocator else None
         mapped = self._mapped(native, python) if native else None
-        process = read_process(shared_once=self._whole_job)
+        process = read_process(shared_once=self._whole_job and self.weighs_children)
         return Sample(
             iteration=iteration,
             seconds=seconds,
@@ -80,7 +82,7 @@ class Sampler:
             python_heap=python.live,
             reserved=native.reserved + python.arenas if native else None,
             mapped=mapped,
-            child_memory=process.child_memory,
+            child_memory=process.child_memory if self.weighs_children else None,
             descriptors=process.descriptors,
             threads=process.threads,
             children=process.children,

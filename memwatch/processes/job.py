@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from memwatch.errors import MemwatchError
 from memwatch.model import Failure
@@ -13,10 +13,10 @@ from memwatch.processes.relay import Relay
 
 
 class JobProcess:
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None) -> None:
         self._kills_before = out_of_memory_kills()
         try:
-            self.process = subprocess.Popen(command, close_fds=False)
+            self.process = subprocess.Popen(command, close_fds=False, env=environment)
         except OSError as error:
             raise MemwatchError(f"cannot run {command[0]}: {error.strerror}; check it") from None
 
@@ -38,11 +38,13 @@ class JobProcess:
 
 
 @contextlib.contextmanager
-def running_job(command: Sequence[str]) -> Iterator[JobProcess]:
+def running_job(
+    command: Sequence[str], environment: Mapping[str, str] | None = None
+) -> Iterator[JobProcess]:
     """Within this, signals for memwatch go to the job. It is always waited for."""
     relay = Relay()
     with relay.relaying():
-        job = JobProcess(command)
+        job = JobProcess(command, environment)
         relay.adopt(job.process)
         try:
             yield job

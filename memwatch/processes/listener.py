@@ -31,7 +31,9 @@ class Listener:
         self._secret: str | None = None
         if hasattr(socket, "AF_UNIX"):
             self.address = str(folder / "channel")
-            self._socket = socket.create_server(self.address, family=socket.AF_UNIX)
+            self._socket = socket.create_server(
+                self.address, family=socket.AF_UNIX, backlog=socket.SOMAXCONN
+            )
         else:  # any local user can reach a port, so a caller has to know the secret
             self._socket = socket.create_server(("127.0.0.1", 0))
             self._secret = secrets.token_hex()
@@ -50,6 +52,9 @@ class Listener:
                 return channel
         channel.close()
         return None
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
 
     def close(self) -> None:
         self._socket.close()

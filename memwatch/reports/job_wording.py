@@ -31,6 +31,7 @@ def job_rows(result: Result, job: Job) -> Iterator[Row]:
     yield Row("rate", ", ".join(rates) + (" (within the noise)" if is_noise else ""))
     if job.tolerance_share:
         share = f"{format_number(100 * job.tolerance_share)}% of the process over the whole job"
+        share = f"at most {share}" if result.unit == "request" else share
         yield Row("tolerance", f"{format_size(result.tolerance)} {result.per_unit} ({share})")
     elif result.tolerance:
         yield Row("tolerance", f"{format_size(result.tolerance)} {result.per_unit}")

@@ -21,6 +21,7 @@ from memwatch.model import (
 )
 from memwatch.reports import bisect_wording, job_wording
 from memwatch.reports.log_wording import forecast_row, log_rows
+from memwatch.reports.process_wording import process_rows
 from memwatch.reports.resident_wording import impact_row, peak_rows, rss_rows
 from memwatch.reports.text import Row, one_line
 from memwatch.units import counted, format_number, format_size
@@ -33,7 +34,7 @@ _WHOSE = {
 }
 _MOST_SITES = 3
 _MOST_NAMES = 8
-_ESSENTIAL = ("allocated at", "held by", "try", "forecast")
+_ESSENTIAL = ("route", "allocated at", "held by", "try", "forecast")
 _ALL_OF_IT, _TOO_MUCH = 0.8, 1.5
 """The traced growth as a share of the measured growth."""
 
@@ -114,6 +115,8 @@ def detail_rows(result: Result) -> list[Row]:
     is_step = result.unit == "iteration" and result.is_measured and not result.job
     if is_step and result.verdict == "leak" and SIGNALS[result.signal].is_memory:
         rows.append(impact_row(result))
+    if result.job and result.job.route:
+        rows.append(Row("route", result.job.route, is_code=True))
     if result.accepted == "expected" and result.expected:
         rows.append(Row("expected", result.expected.reason))
     if result.failure and result.verdict != "error":
@@ -128,6 +131,7 @@ def detail_rows(result: Result) -> list[Row]:
         rows += peak_rows(result.peak)
     if result.performance:
         rows += job_wording.performance_rows(result, result.performance)
+    rows += process_rows(result.processes)
     rows += job_wording.phase_rows(result)
     rows += job_wording.call_rows(result.calls)
     if result.log:

@@ -9,13 +9,16 @@ ROUNDS = 5
 _SHORTEST_SECONDS, _USUAL_SECONDS, _LONGEST_SECONDS = 0.3, 2.0, 20.0
 _AGE_SHARE = 0.02
 _ON_A_RETRY = 4
+_FEWEST_ITERATIONS = {"request": 25, "task": 8}
+"""Requests and tasks differ from each other, so a shorter round may hold none that leaks."""
 
 
 def choose_stride(leak: Result, attempt: int, room: float | None) -> int:
     """Long enough to show the growth, and short enough for the time and memory that are left."""
     pace, more = leak.pace, _ON_A_RETRY**attempt
     seconds = min(_USUAL_SECONDS, max(_SHORTEST_SECONDS, _AGE_SHARE * leak.samples[-1].seconds))
-    wanted = max(seconds / pace, 2 * _longest_pause_in_growth(leak)) * more
+    fewest = _FEWEST_ITERATIONS.get(leak.unit, 1)
+    wanted = max(seconds / pace, 2 * _longest_pause_in_growth(leak), fewest) * more
     bounds = [_LONGEST_SECONDS * more / pace, most_iterations(leak.bytes_per_iteration)]
     if leak.job and leak.job.planned:
         bounds.append((leak.job.planned - leak.iterations) / (2 * ROUNDS))

@@ -5,14 +5,18 @@ import os
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from memwatch.agent.job.command import JobSetup, agent_arguments
+from memwatch.agent.job.inheritance import job_environment
 from memwatch.agent.job.script import Script
 from memwatch.errors import MemwatchError
 from memwatch.model import Environment, Run
-from memwatch.model.events import Ended, Limit, Noted, Started
+from memwatch.model.events import Ended, Event, Limit, Noted, Started
 from memwatch.model.options import Options
+from memwatch.probes.process import family, read_each, runs_python
 from memwatch.probes.room import find_limit
 from memwatch.processes.interpreter import find_interpreter
 from memwatch.processes.job import JobProcess, running_job
@@ -22,54 +26,71 @@ from memwatch.session.recording import Recording
 from memwatch.session.timeline import spool_file, with_timeline
 from memwatch.sources.job import Handle, follow_agents
 from memwatch.sources.outside import OUTSIDE, OutsideSource
+from memwatch.sources.tree import ProcessTree
 
 _UNKNOWN_VERSIONS = Environment(python="", allocator=OUTSIDE.allocator)
-_USE_A_SCRIPT = "`memwatch watch SCRIPT` looks inside a Python job, and names the line"
 _USE_ATTACH = "`--attach` looks inside a Python process, and names the line"
-_AGENT_GONE = (
-    "the job replaced itself with another program, or closed memwatch's descriptor; "
-    "it was watched from outside after that"
-)
+_USE_INSIDE = "this is a Python job: add --inside before the -- to get the line and the holder"
 
 
 def watch_script(script: Script, options: Options) -> Run:
+    with contextlib.ExitStack() as stack:
+        spool = stack.enter_context(spool_file()) if options.records_spans else None
+        run = _watch_inside(script, options, str(spool) if spool else None)
+        processes = run.results[0].processes
+        pid = processes[0].pid if processes else 0
+        return with_timeline(run, spool, options, pid) if options.records_spans else run
+
+
+def watch_command(command: Sequence[str], options: Options, *, inside: bool = False) -> Run:
+    if inside:
+        return _watch_inside(Script(command[0], list(command[1:])), options, command=command)
+    began, limit = time.monotonic(), find_limit(options.limit)
+    has_python = False
+
+    def follow(job: JobProcess, handle: Handle) -> None:
+        def handle_and_look(event: Event) -> None:
+            nonlocal has_python
+            has_python = has_python or any(read_each(family(job.process.pid), runs_python))
+            handle(event)
+
+        _outside(job.process.pid, handle_and_look, options, limit, began).follow(job.runs_after)
+
+    started = Started.of("job", " ".join(command), options, _UNKNOWN_VERSIONS, limit)
+    run = _supervise(command, started, options, follow)
+    (result,) = run.results
+    if has_python and result.verdict in ("leak", "inconclusive"):
+        return replace(run, results=[replace(result, notes=[*result.notes, _USE_INSIDE])])
+    return run
+
+
+def _watch_inside(
+    script: Script, options: Options, spool: str | None = None, command: Sequence[str] = ()
+) -> Run:
+    """With an agent in each Python process. Without a command, the first one runs the script."""
     python = find_interpreter(options.python)
     began, limit = time.monotonic(), find_limit(options.limit)
+    search_path = python.agent_path()
+    # A command may run any interpreter, so its agents have to say which.
+    environment = Environment(python="") if command else python.environment()
     with contextlib.ExitStack() as stack:
         try:
             folder = stack.enter_context(private_folder())
             listener = stack.enter_context(contextlib.closing(Listener(folder)))
+            setup = JobSetup(script, options, listener.address, began, spool)
+            variables = job_environment(setup, search_path, folder)
         except OSError as error:
             raise MemwatchError(f"cannot make a temporary socket: {error}; set TMPDIR") from None
-        spool = stack.enter_context(spool_file()) if options.records_spans else None
-        setup = JobSetup(script, options, listener.address, began, str(spool) if spool else None)
-        pids = []
 
         def follow(job: JobProcess, handle: Handle) -> None:
-            pids.append(job.process.pid)
-            agents = follow_agents(listener, job, handle)
-            if job.runs_after(0):
-                handle(Noted(_AGENT_GONE, urgent=True))
-                _outside(pids[0], handle, options, limit, began, agents).follow(job.runs_after)
+            pid, stops = job.process.pid, options.stops_before_limit
+            tree = ProcessTree(pid, handle, limit, began, is_script=not command, stops=stops)
+            follow_agents(listener, job, tree, handle)
 
-        explains = options.explain is not False
-        started = Started.of(
-            "job", script.name, options, python.environment(), limit, explains=explains
-        )
-        command = [python.executable, *agent_arguments(setup, python.agent_path())]
-        run = _supervise(command, started, options, follow)
-        return with_timeline(run, spool, options, pids[0]) if options.records_spans else run
-
-
-def watch_command(command: Sequence[str], options: Options) -> Run:
-    began, limit = time.monotonic(), find_limit(options.limit)
-
-    def follow(job: JobProcess, handle: Handle) -> None:
-        handle(Noted(_USE_A_SCRIPT))
-        _outside(job.process.pid, handle, options, limit, began).follow(job.runs_after)
-
-    started = Started.of("job", " ".join(command), options, _UNKNOWN_VERSIONS, limit)
-    return _supervise(command, started, options, follow)
+        name, explains = " ".join(command) or script.name, options.explain is not False
+        started = Started.of("job", name, options, environment, limit, explains=explains)
+        words = command or [python.executable, *agent_arguments(setup, search_path)]
+        return _supervise(words, started, options, follow, variables)
 
 
 def watch_process(pid: int, options: Options, duration: float | None) -> Run:
@@ -96,11 +117,9 @@ def watch_process(pid: int, options: Options, duration: float | None) -> Run:
 
 
 def _outside(
-    pid: int, handle: Handle, options: Options, limit: Limit, began: float, process: int = 0
+    pid: int, handle: Handle, options: Options, limit: Limit, began: float
 ) -> OutsideSource:
-    return OutsideSource(
-        pid, handle, limit, began, stops=options.stops_before_limit, process=process
-    )
+    return OutsideSource(pid, handle, limit, began, stops=options.stops_before_limit)
 
 
 def _supervise(
@@ -108,12 +127,13 @@ def _supervise(
     started: Started,
     options: Options,
     follow: Callable[[JobProcess, Handle], None],
+    variables: Mapping[str, str] | None = None,
 ) -> Run:
     began, is_kept = time.monotonic(), options.record is not None
     recording = Recording(started, options.record or _default_recording())
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: recording.close() if is_kept else recording.discard())
-        job = stack.enter_context(running_job(command))
+        job = stack.enter_context(running_job(command, variables))
         # The judge is imported only now, so that the job does not wait for NumPy.
         from memwatch.session.job import JobSession
 

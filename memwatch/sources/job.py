@@ -1,46 +1,100 @@
-"""A watched script as a source of events."""
+"""A watched job as a source of events, from the agent in each of its processes."""
 
 import contextlib
-import time
+import selectors
 from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from memwatch.channel import Channel
-from memwatch.model.events import Event, ExplainRequest
+from memwatch.model.events import Event, ExplainRequest, ProcessStarted, Reaped, Sampled
 from memwatch.processes.job import JobProcess
 from memwatch.processes.listener import Listener
+from memwatch.sources.tree import ProcessTree
 
 Handle = Callable[[Event], ExplainRequest | None]
 
-_POLL_SECONDS, _ACCEPT_SECONDS = 0.2, 0.02
-_SECONDS_TO_RECONNECT = 3.0
+_POLL_SECONDS = 0.2
 
 
-def follow_agents(listener: Listener, job: JobProcess, handle: Handle) -> int:
-    """Passes on the events of the agent, and of the next one after each `os.exec`.
-
-    It returns when the job has ended, or goes on without an agent. The result is the number of
-    agents that it heard from.
-    """
-    agents, deadline = 0, float("inf")
-    while time.monotonic() < deadline:
-        was_running = job.runs_after(0)
-        if channel := listener.accept(_ACCEPT_SECONDS if was_running else 0):
-            with contextlib.closing(channel), contextlib.suppress(ConnectionError):
-                _serve(channel, job, handle)
-            agents, deadline = agents + 1, time.monotonic() + _SECONDS_TO_RECONNECT
-        elif not was_running:
-            break
-    return agents
+@dataclass
+class _Connection:
+    channel: Channel
+    process: int | None = None
+    """It is known from the first event."""
 
 
-def _serve(channel: Channel, job: JobProcess, handle: Handle) -> None:
-    # A child of the job may still have the other end open, so the job's exit is checked too.
-    while (has_event := channel.has_message(_POLL_SECONDS)) or job.runs_after(0):
+def follow_agents(listener: Listener, job: JobProcess, tree: ProcessTree, handle: Handle) -> None:
+    """Passes on the events of every process until the first one has ended."""
+    with selectors.DefaultSelector() as selector:
+        agents = _Agents(selector, listener, tree, handle)
         try:
-            event = channel.receive(Event) if has_event else None
-        except ValueError:  # a KeyboardInterrupt in the job can tear a line
-            continue
-        with contextlib.suppress(ConnectionError):  # its last events are still to be read
-            if request := event and handle(event):
-                channel.send(request, _POLL_SECONDS)
-            channel.flush(0)
+            while job.runs_after(0):
+                agents.read(_POLL_SECONDS)
+                tree.tick()
+            agents.read(0)
+            tree.finish()
+        finally:
+            agents.close()
+
+
+class _Agents:
+    def __init__(
+        self,
+        selector: selectors.BaseSelector,
+        listener: Listener,
+        tree: ProcessTree,
+        handle: Handle,
+    ) -> None:
+        self._selector, self._listener, self._tree, self._handle = selector, listener, tree, handle
+        self._connections: dict[int, _Connection] = {}
+        selector.register(listener.fileno(), selectors.EVENT_READ)
+
+    def read(self, timeout: float) -> None:
+        """Older connections come first, so a worker has ended before its successor starts."""
+        ready = {key.fd for key, _ in self._selector.select(timeout)}
+        for descriptor, connection in list(self._connections.items()):
+            if descriptor in ready:
+                self._serve(connection)
+            else:
+                with contextlib.suppress(ConnectionError):  # the rest of a long request
+                    connection.channel.flush(0)
+        while self._listener.fileno() in ready and (channel := self._listener.accept(0)):
+            connection = self._connections[channel.socket.fileno()] = _Connection(channel)
+            self._selector.register(channel.socket, selectors.EVENT_READ)
+            self._serve(connection)
+
+    def close(self) -> None:
+        for connection in self._connections.values():
+            connection.channel.close()
+
+    def _serve(self, connection: _Connection) -> None:
+        try:
+            while connection.channel.has_message(0):
+                try:
+                    event = connection.channel.receive(Event)
+                except ValueError:  # a KeyboardInterrupt in the job can tear a line
+                    continue
+                self._pass_on(connection, event)
+        except ConnectionError:
+            self._selector.unregister(connection.channel.socket)
+            del self._connections[connection.channel.socket.fileno()]
+            connection.channel.close()
+            if connection.process is not None:
+                self._tree.agent_left(connection.process)
+
+    def _pass_on(self, connection: _Connection, event: Event) -> None:
+        if connection.process is None:
+            started = event if isinstance(event, ProcessStarted) else None
+            connection.process = self._tree.agent_joined(started)
+            if connection.process is None:
+                raise ConnectionRefusedError
+        if isinstance(event, Reaped):
+            self._tree.reaped(event)
+        elif not isinstance(event, ProcessStarted):
+            if isinstance(event, Sampled) and event.room is None:
+                event = replace(event, room=self._tree.room)
+            if request := self._handle(replace(event, process=connection.process)):
+                with contextlib.suppress(ConnectionError):  # its last events are still to be read
+                    connection.channel.send(request, 0)

@@ -30,3 +30,22 @@ gain_from(lambda: libc.mprotect(reserved + HEAP - reserved % HEAP, HEAP, 3))
 def test_a_threads_heaps_do_not_count_but_a_mapping_of_their_shape_does(project):
     done = project.call(sys.executable, project.write("p.py", PROGRAM))
     assert done.stdout.split() == ["0", "64"], done.stderr
+
+
+def test_a_threads_heap_that_grows_after_a_fork_does_not_count(project):
+    source = """
+        import os, threading
+        from memwatch.probes.sampler import Sampler
+
+        def fork():
+            if os.fork() == 0:
+                sampler = Sampler()
+                before = sampler.sample(0, 0).mapped
+                kept = [b"x" * 50_000 for _ in range(600)]
+                print((sampler.sample(0, 0).mapped - before) >> 22, flush=True)
+                os._exit(0)
+            os.wait()
+
+        threading.Thread(target=fork).start()
+    """
+    assert project.call(sys.executable, project.write("p.py", source)).stdout == "0\n"

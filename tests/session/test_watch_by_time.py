@@ -105,7 +105,10 @@ def test_it_says_nothing_until_the_end_while_all_is_well(jobs):
 
 
 def test_a_worker_process_counts_and_fails_the_gate(jobs):
-    assert (jobs["child"].returncode, jobs["child"].result["signal"]) == (1, "child_memory")
+    result = jobs["child"].result
+    verdicts = [(process["role"], process["verdict"]) for process in result["processes"]]
+    assert (jobs["child"].returncode, result["signal"]) == (1, "heap")
+    assert verdicts == [("main", "clean"), ("worker", "leak")]
 
 
 @pytest.mark.parametrize(("name", "code"), [("command", 1), ("pid", 0)])

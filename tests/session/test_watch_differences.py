@@ -4,6 +4,7 @@ The differences that docs/watching.md allows are taken out here, each by name.
 """
 
 import json
+import os
 import subprocess
 import sys
 
@@ -138,6 +139,10 @@ def without_allowed_differences(state, name):
         ours += [entry for entry in state["descriptors"] if entry[1]][:2]
     state["descriptors"] = [entry for entry in state["descriptors"] if entry not in ours]
     state["environment"].pop("PYTEST_CURRENT_TEST", None)
+    if state["environment"].pop("MEMWATCH_JOB", None):
+        ours, _, theirs = state["environment"].pop("PYTHONPATH").partition(os.pathsep)
+        assert ours.endswith("startup")
+        state["environment"] |= {"PYTHONPATH": theirs} if theirs else {}
     return state
 
 

@@ -1,12 +1,13 @@
 """The agent in a job. It samples the job's loops, and starts an explanation when it is asked."""
 
+import collections
 import contextlib
 import gc
 import math
 import os
-import threading
 import time
 import traceback
+from _thread import allocate_lock
 from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, Protocol
@@ -38,6 +39,7 @@ from memwatch.model.events import (
 )
 from memwatch.model.options import Options
 from memwatch.probes.limits import available_cores
+from memwatch.probes.process import own_processes
 from memwatch.probes.python_heap import collects_garbage
 from memwatch.probes.room import LimitGuard, find_limit, room_left
 from memwatch.probes.sampler import Sampler
@@ -45,6 +47,11 @@ from memwatch.units import format_size
 
 _SECONDS_FOR_A_LAST_WALK, _SECONDS_TO_CANCEL = 30.0, 2.0
 _RECENT_SECONDS = 0.01
+_CHILDHOOD_SECONDS = 0.5
+"""A child is not sampled sooner, so that a short-lived one costs almost nothing."""
+_SERVING_SECONDS = 1.0
+"""For this long after a request began, calls of a model are taken to be a part of it."""
+_MOST_POSTPONED = 256
 _ITERATIONS_PER_COLLECTION = 10
 """A job that runs full collections this often loses little if tracing adds a few."""
 
@@ -67,23 +74,30 @@ class Agent:
         self, link: Link, options: Options, home: object = None, started: float | None = None
     ) -> None:
         """`home` is an object from the user's package, if that may be installed."""
-        self._link, self._options, self._home = link, options, home
+        self._options, self._home = options, home
         self.code = UserCode(home)
-        self._pid, self._started = os.getpid(), started or time.monotonic()
+        self._started = started or time.monotonic()
+        self._begin_in_this_process(link)
         self._limit = find_limit(options.limit)
         self._guard = LimitGuard(self._limit, self._pid) if options.stops_before_limit else None
-        self._overhead, self._budget = TracingOverhead(), TracingBudget(self._started)
-        self._corrected_periods = 0
-        self._requests: dict[int, ExplainRequest] = {}
-        self._one_thread = threading.Lock()
         self._loops = 0
-        self._latest_at = 0.0
-        self._environment: Environment | None = None
+        self._is_child, self._first_sample_at = False, 0.0
         self.sampler = Sampler(whole_job=True)
         # A default thread pool starts up to this many threads, one by one, as it needs them.
         self._instrument = replace(
             self.sampler.instrument, count_resolution=min(32, available_cores() + 4) + 2
         )
+
+    def _begin_in_this_process(self, link: Link) -> None:
+        self._link, self._pid = link, os.getpid()
+        self._overhead, self._budget = TracingOverhead(), TracingBudget(self._started)
+        self._corrected_periods = 0
+        self._requests: dict[int, ExplainRequest] = {}
+        self._postponed = collections.deque[Event](maxlen=_MOST_POSTPONED)
+        self._one_thread = allocate_lock()
+        self._latest_at = 0.0
+        self._environment: Environment | None = None
+        self.last_request_at = -math.inf
         self.latest: Sample | None = None
         self.latest_loop: JobLoop | None = None
         self.recorder: Recorder | None = None
@@ -96,6 +110,48 @@ class Agent:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
+
+    @property
+    def is_serving(self) -> bool:
+        return self.seconds - self.last_request_at < _SERVING_SECONDS
+
+    @property
+    def is_undisturbed(self) -> bool:
+        """Whether all that is allocated now is the job's own."""
+        explainer = self._running_explainer()
+        return not (explainer and explainer.is_allocating)
+
+    def leave_children_out(self) -> None:
+        """Their memory is not judged with this process's, because each has its own verdict."""
+        signals = tuple(signal for signal in self._instrument.signals if signal != "child_memory")
+        self._instrument = replace(self._instrument, signals=signals)
+
+    def become_child(self, link: Link, born: float) -> None:
+        """Starts again in a child, which leaves the memory limit to the first process."""
+        if explainer := Agent._explainer:
+            explainer.rounds.forget()
+        Agent._explainer = self._guard = None
+        own_processes.clear()
+        self._begin_in_this_process(link)
+        self._is_child, self._first_sample_at = True, born + _CHILDHOOD_SECONDS
+        self.sampler.weighs_children = False
+
+    def join(self) -> None:
+        """Makes sure that memwatch has heard of this process."""
+        try:
+            if self.is_active and os.getpid() == self._pid:
+                self.take_requests()
+        except Exception as error:
+            self.give_up(error)
+
+    def postpone(self, event: Event) -> None:
+        """Unlike `send`, this is safe in a signal handler and in a finalizer."""
+        self._postponed.append(event)
+
+    def send_postponed(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self.send(self._postponed.popleft())
 
     def new_loop(self, unit: str, description: str) -> JobLoop:
         self._loops += 1
@@ -111,7 +167,8 @@ class Agent:
         if not self.is_active:
             return
         now = self.seconds
-        if loop.unit != "second":
+        sample = sample and now >= self._first_sample_at
+        if loop.replaces_seconds:
             self.iterations += 1
             self.last_iteration_at = now
         try:
@@ -142,7 +199,8 @@ class Agent:
     def observe(self) -> None:
         """Reports a sample that belongs to no loop."""
         try:
-            if self.is_active and (sample := self._take_sample(0)):
+            is_wanted = self.is_active and self.seconds >= self._first_sample_at
+            if is_wanted and (sample := self._take_sample(0)):
                 self.send(Observed(sample))
         except Exception as error:
             self.give_up(error)
@@ -160,6 +218,7 @@ class Agent:
         """The job is ending. A walk of the heap that is under way gets some time to finish."""
         explainer, self.is_closing = self._running_explainer(), True
         self.observe()
+        self.send_postponed()
         if explainer and explainer.send == self.send and os.getpid() == self._pid:
             explainer.rounds.end()
             try:
@@ -224,7 +283,7 @@ class Agent:
             self.send(Capped(loop.number, loop.count, [loop.cap()]))
         if self.recorder:
             self.recorder.mark()
-        room = room_left(self._limit, self._pid)
+        room = None if self._is_child else room_left(self._limit, self._pid)
         self.send(Sampled(loop.number, sample, room, loop.steps, loop.warming))
         self.latest_loop = loop
         loop.sampled(sample, self.seconds, time.thread_time() - started)
@@ -251,7 +310,7 @@ class Agent:
             self._sample(loop)  # this subtracts what the last explanation left behind
         collections = _full_collections() - loop.collections_at_start
         collects = collects_garbage() and _ITERATIONS_PER_COLLECTION * collections >= loop.count
-        request = self._requests.pop(loop.number)
+        request, loop.is_suspected = self._requests.pop(loop.number), True
         explainer = LiveExplainer(loop, request, self.send, self._budget, collects=collects)
         explainer.start(self._home, quick_counters(self.sampler))
         Agent._explainer, self._corrected_periods = explainer, 0

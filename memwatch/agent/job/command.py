@@ -29,7 +29,6 @@ class JobSetup(Struct, frozen=True):
     started: float
     """When the job started, by `time.monotonic`."""
     spool: str | None = None
-    process: int = 0
     python_flags: tuple[str, ...] = ()
 
 

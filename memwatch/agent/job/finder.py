@@ -30,11 +30,17 @@ class LoopFinder:
 
     def __init__(self, agent: Agent) -> None:
         self._agent, self._code = agent, agent.code
+        self.forget()
+
+    def forget(self) -> None:
+        """A forked child has loops of its own."""
         self._sites: dict[_Key, _Site] = {}
         self._passes: dict[_Key, KerasLoops] = {}
         self._busiest: _Site | None = None
 
     def on_call(self, what: str, caller: FrameType, unit: str = "call") -> None:
+        if self._agent.is_serving:
+            return
         key, now = self._key(f"{plural(unit)} of {what}", caller), self._agent.seconds
         site = self._sites.get(key)
         if site is None:
@@ -56,6 +62,8 @@ class LoopFinder:
         self._agent.count(site.loop, sample=not is_covered)
 
     def on_pass(self, method: str, model: object, caller: FrameType) -> KerasPass | None:
+        if self._agent.is_serving:
+            return None
         key = self._key(method, caller)
         if key not in self._passes and len(self._passes) < _MOST_SITES:
             self._passes[key] = KerasLoops(self._agent, method, _place(key))

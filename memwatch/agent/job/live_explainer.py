@@ -98,6 +98,8 @@ class LiveExplainer(Host):
     def tracing(self, what: str) -> Iterator[None]:
         if what == NATIVE and self._is_profiled:
             raise TracerUnavailable("a profiler or --trace-calls has the hook that memray needs")
+        if what == NATIVE and "gevent.monkey" in sys.modules:
+            raise TracerUnavailable("memray's support for gevent is experimental")
         self._check_limits(is_tracing=True)
         self.rounds.wait_for_pause()
         self.send(Announced(f"memory is growing; tracing {what}, which slows the job for a moment"))

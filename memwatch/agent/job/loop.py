@@ -7,6 +7,8 @@ from memwatch.model import Cap, Sample
 
 _SAMPLING_SHARE = 0.005
 """The share of a job's time that its samples should take."""
+_REQUEST_SAMPLING_SHARE = 0.002
+"""It is smaller in a server, where each worker samples, and the next request waits meanwhile."""
 _EXTRA_SAMPLING_SHARE, _EXTRA_SAMPLING_SECONDS = 0.02, 0.15
 """A loop that starts to grow is sampled closely, unless its samples have already taken both."""
 _GAP_DIVISOR = 6
@@ -26,6 +28,10 @@ class JobLoop:
         self.warming = False
         self.is_shared = False
         """Whether several threads run it."""
+        self.replaces_seconds = unit != "second"
+        """Whether seconds are no longer counted while it runs."""
+        self.is_suspected = False
+        """Whether memwatch has asked for the cause of its growth."""
         self.is_reported = False
         """Whether the start of this run of the loop has been reported."""
         self.latest: Sample | None = None
@@ -35,7 +41,7 @@ class JobLoop:
         """What the loop is known to gather by design."""
         self.model: Callable[[], object] = lambda: None
         """A weak reference to the model that the loop runs, if that is known."""
-        self._schedule = Schedule(_SAMPLING_SHARE)
+        self._schedule = Schedule(_REQUEST_SAMPLING_SHARE if unit == "request" else _SAMPLING_SHARE)
         self._follows_count = True
         self._runs = self._next_count = self._samples = 0
         self._next_time = self._spent = self._usual_rate = 0.0

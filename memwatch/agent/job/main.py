@@ -1,28 +1,26 @@
 """The watched process. It starts the agent, and then runs the script."""
 
-import atexit
-import contextlib
-import os
 import sys
 from pathlib import Path
-from types import SimpleNamespace, TracebackType
+from types import TracebackType
 
 from memwatch.agent.failures import job_failure
 from memwatch.agent.job.agent import Agent
 from memwatch.agent.job.command import JobSetup
 from memwatch.agent.job.exiting import allow_exit_from_any_thread
-from memwatch.agent.job.finder import LoopFinder
 from memwatch.agent.job.imports import ImportHook, import_tracers
 from memwatch.agent.job.link import ChannelLink
 from memwatch.agent.job.restart import follow_exec
-from memwatch.agent.job.timer import Timer
+from memwatch.agent.job.roles import role_of
+from memwatch.agent.job.script import unshadow
+from memwatch.agent.job.watched_process import WatchedProcess, home_of
 from memwatch.agent.peak_tracing import peak_tracer
 from memwatch.agent.timeline.calls import trace_calls
 from memwatch.agent.timeline.recorder import Recorder
 from memwatch.channel import decode_line
-from memwatch.explain import tracemalloc_sharing
 from memwatch.explain.user_code import is_ours
 from memwatch.model.events import Ended
+from memwatch.model.processes import WORKER
 
 
 def main(scripts_path: list[str], modules_before: set[str]) -> None:
@@ -49,40 +47,35 @@ def main(scripts_path: list[str], modules_before: set[str]) -> None:
         raise
 
 
+def start_late(
+    setup_line: str,
+    born: float,
+    is_forked: bool,
+    folders: list[str],
+    modules_before: set[str],
+) -> ImportHook:
+    """In a process that is already running its script, which has added `folders` to its path.
+
+    `born` is by `time.monotonic`.
+    """
+    setup: JobSetup = decode_line(setup_line, JobSetup)
+    if setup.options.explain is not False:
+        import_tracers()
+    for folder in folders:
+        unshadow(folder, modules_before)
+    role = WORKER if is_forked else role_of(["python", *sys.orig_argv[1:]])
+    process = WatchedProcess.of_child(setup, role, born, is_forked=is_forked)
+    process.start()
+    return process.imports
+
+
 def _start_agent(setup: JobSetup, own_path: list[str]) -> Agent:
-    link, options = ChannelLink(setup.address, setup.process), setup.options
-    # A module that is run with -m is the user's code, even if it is installed.
-    home = SimpleNamespace(__module__=setup.script.target) if setup.script.is_module else None
-    agent = Agent(link, options, home, setup.started)
+    link, options = ChannelLink(setup.address), setup.options
+    process = WatchedProcess(setup, link)
+    agent = process.agent
     agent.observe()
-    pid = os.getpid()
-    imports = ImportHook(LoopFinder(agent))
-    imports.install()
-    tracemalloc_sharing.hide_from_job()
-    Timer(agent, imports.is_importing).start()
-
-    def in_forked_child() -> None:
-        agent.is_active = False
-        peak_tracer.forget()
-        link.close()
-
-    def before_exec() -> None:
-        peak_tracer.stop()
-        agent.close(waits=False)
-        link.flush()
-
-    def at_exit() -> None:
-        if options.peak and os.getpid() == pid:
-            peak_tracer.stop()
-        if agent.is_active:
-            with contextlib.suppress(KeyboardInterrupt):  # it ends the wait for a walk
-                agent.close()
-            link.flush()
-        link.leave_open()
-
-    os.register_at_fork(after_in_child=in_forked_child)
-    atexit.register(at_exit)
-    follow_exec(setup, own_path, before_exec)
+    process.start()
+    follow_exec(setup, own_path, process.before_exec)
     if options.stops_before_limit:
         allow_exit_from_any_thread()
     if setup.spool:
@@ -90,7 +83,7 @@ def _start_agent(setup: JobSetup, own_path: list[str]) -> Agent:
     if options.trace_calls:
         trace_calls(agent.code.owns)
     if options.peak:
-        peak_tracer.start(link.send, setup.script.target if home else "")
+        peak_tracer.start(link.send, setup.script.target if home_of(setup) else "")
     return agent
 
 

@@ -61,5 +61,4 @@ def _setup_for(path: Any, argv: Sequence[Any], setup: JobSetup) -> JobSetup | No
             script = Script(file, arguments)
         case _:
             return None
-    flags, process = tuple(words[:start]), setup.process + 1
-    return replace(setup, script=script, spool=None, process=process, python_flags=flags)
+    return replace(setup, script=script, spool=None, python_flags=tuple(words[:start]))

@@ -67,6 +67,10 @@ class Rounds:
         self._has_ended = True
         self._wake()
 
+    def forget(self) -> None:
+        """In a forked child, which has the job's trace function but no explainer."""
+        self._line_tracer = None
+
     def _lend_line_tracer(self) -> None:
         # It never replaces a debugger's, and one thread's lines must not be blamed for another's.
         tracer = self._line_tracer

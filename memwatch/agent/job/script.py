@@ -29,7 +29,7 @@ class Script(Struct, frozen=True):
         folder = os.getcwd() if self.is_module else path if is_bundle else folder
         if is_bundle or not sys.flags.safe_path:
             sys.path.insert(0, folder)
-            _unshadow(folder, modules_before)
+            unshadow(folder, modules_before)
         sys.argv = ["-m" if self.is_module else self.target, *self.arguments]
         sys.orig_argv[1:] = [*python_flags, *["-m"] * self.is_module, self.target, *self.arguments]
         main = sys.modules["__main__"] = ModuleType("__main__")
@@ -52,7 +52,7 @@ def _is_zip(path: str) -> bool:
     return False
 
 
-def _unshadow(folder: str, modules_before: set[str]) -> None:
+def unshadow(folder: str, modules_before: set[str]) -> None:
     """The script must get a `random.py` beside it, although memwatch has imported the real one."""
     packages = {name.partition(".")[0] for name in sys.modules.keys() - modules_before}
     for package in packages - {"memwatch", *sys.builtin_module_names}:

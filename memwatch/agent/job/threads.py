@@ -8,7 +8,6 @@ Suspending and resuming are sequences of built-in calls, prepared in advance. Py
 sequence without any bytecode or allocation in between, so no collection can start inside it.
 """
 
-import _thread
 import collections
 import contextlib
 import functools
@@ -19,6 +18,7 @@ import os
 import signal
 import sys
 import threading
+from _thread import allocate_lock, start_new_thread  # gevent replaces the names in their module
 from collections.abc import Callable, Iterable, Iterator
 
 _NEVER = 1 << 30
@@ -30,7 +30,7 @@ class _CollectorGuard:
     """While it is installed, `gc.get_threshold` and `gc.set_threshold` work as the job expects."""
 
     def __init__(self) -> None:
-        self._awake = _thread.allocate_lock()
+        self._awake = allocate_lock()
         self._suspend = functools.partial(_set_threshold, _NEVER)
         # This is a list so that a prepared sequence gets the job's latest thresholds.
         self._resume = [functools.partial(_set_threshold, *_get_threshold())]
@@ -71,7 +71,7 @@ class _CollectorGuard:
         """The job's child has none of our threads, and one of them may have been awake."""
         if self._users:
             self._resume[0]()
-            self._awake, self._users = _thread.allocate_lock(), 1
+            self._awake, self._users = allocate_lock(), 1
             self.uninstall()
 
 
@@ -93,7 +93,7 @@ class AgentThread:
     """It is not a `threading.Thread`, which the job would find among its own and might join."""
 
     def __init__(self) -> None:
-        self._alarm = _thread.allocate_lock()
+        self._alarm = allocate_lock()
         self._alarm.acquire()
 
     def start(self, work: Callable[[], None]) -> None:
@@ -108,9 +108,7 @@ class AgentThread:
 
         _guard.install()
         try:
-            _thread.start_new_thread(
-                _run_all, (_calls(_guard.waking(), [run], *_guard.falling_asleep()),)
-            )
+            start_new_thread(_run_all, (_calls(_guard.waking(), [run], *_guard.falling_asleep()),))
         except RuntimeError:
             _guard.uninstall()
             raise

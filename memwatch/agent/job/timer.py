@@ -1,5 +1,6 @@
 """Until a training or serving loop is found, memwatch samples once a second."""
 
+import functools
 import sys
 from collections.abc import Callable
 
@@ -23,19 +24,21 @@ class Timer:
 
     def __init__(self, agent: Agent, is_importing: Callable[[], bool]) -> None:
         self._agent, self._is_importing = agent, is_importing
-        self._thread, self._process = AgentThread(), psutil.Process()
+        self._thread = AgentThread()
         self._loop: JobLoop | None = None
         self._began, self._iterations_before = 0.0, 0
         self._modules = len(sys.modules)
 
-    def start(self) -> None:
-        self._thread.start(self._run)
+    def start(self, delay: float = _TICK_SECONDS) -> None:
+        self._thread.start(functools.partial(self._run, delay))
 
-    def _run(self) -> None:
+    def _run(self, delay: float) -> None:
         try:
-            self._thread.sleep(_TICK_SECONDS)
+            self._thread.sleep(delay)
+            self._process = psutil.Process()
             while self._agent.is_active and not self._agent.is_closing:
                 self._agent.take_requests()
+                self._agent.send_postponed()
                 self._notice_sudden_growth()
                 self._count_seconds()
                 self._thread.sleep(_TICK_SECONDS)

@@ -1,0 +1,1 @@
+"""The folder that a watched job has on its PYTHONPATH."""

@@ -1,0 +1,199 @@
+"""One result for a job, from the results of its processes."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from memwatch.judge import thresholds
+from memwatch.judge.children import JudgedChild, copy_on_write_notes
+from memwatch.judge.forecast import with_forecast
+from memwatch.model import SIGNALS, WORST_FIRST, ProcessResult, Result
+from memwatch.model.events import ProcessStarted
+from memwatch.model.journal import Journal
+from memwatch.model.processes import WORKER
+from memwatch.units import counted, format_size
+
+
+def worst_part(
+    journal: Journal, first: Result, was_judged: bool, children: Sequence[JudgedChild]
+) -> Result | None:
+    """The result of the child that decides the job's verdict, or None if the first process does."""
+    has_own_loop = was_judged and first.unit != "second"
+    parts = [
+        (_for_the_job(journal, child, children), child)
+        for child in children
+        if _matters(journal, child, has_own_loop=has_own_loop)
+    ]
+    if not parts:
+        return None
+    result, child = min(parts, key=lambda part: _rank(part[0], part[1].record.started))
+    if was_judged and _rank(first, journal.first_process) <= _rank(result, child.record.started):
+        return None
+    if result.unit == "request" and SIGNALS[result.signal].is_memory:
+        result = _for_the_server(result, [first, *(c.result for c in children if c.was_judged)])
+    return result
+
+
+def with_processes(
+    result: Result,
+    journal: Journal,
+    first: Result,
+    was_judged: bool,
+    children: Sequence[JudgedChild],
+) -> Result:
+    processes = [_entry(journal.first_process, first, was_judged)] if journal.first_process else []
+    for child in children:
+        record = child.record
+        entry = replace(
+            _entry(record.started, child.result, child.was_judged),
+            copied_bytes=record.copied.bytes if record.copied else None,
+            ending=child.ending,
+            exit_code=record.ended.exit_code if record.ended else None,
+        )
+        processes.append(entry)
+    notes = [*result.notes, *copy_on_write_notes(children)]
+    if journal.dropped:
+        counts = ", ".join(f"{role}: {count:,}" for role, count in journal.dropped.items())
+        notes.append(f"more children ended earlier, and are not listed ({counts})")
+    return replace(result, processes=processes, notes=notes)
+
+
+def _entry(started: ProcessStarted, result: Result, was_judged: bool) -> ProcessResult:
+    return ProcessResult(
+        pid=started.pid,
+        role=started.role,
+        verdict=result.verdict,
+        summary=result.summary,
+        signal=result.signal,
+        bytes_per_iteration=result.bytes_per_iteration,
+        unit=result.unit,
+        iterations=result.iterations,
+        watched_from="inside" if started.has_agent else "outside",
+        too_short=not was_judged,
+        diagnosis=result.diagnosis,
+        route=result.job.route if result.job else None,
+    )
+
+
+def _matters(journal: Journal, child: JudgedChild, *, has_own_loop: bool) -> bool:
+    """A job is not left without a verdict because one of its helpers was short-lived."""
+    share = child.seconds / max(journal.seconds, 1e-9)
+    if not child.was_judged:
+        return share >= thresholds.MAIN_CHILD_SHARE and not has_own_loop and not _is_idle(child)
+    is_unsettled = child.result.verdict == "inconclusive"
+    return not is_unsettled or child.ending != "exited" or share >= thresholds.BRIEF_PHASE_SHARE
+
+
+def _is_idle(child: JudgedChild) -> bool:
+    """A spare worker is too short to judge only because it had next to no work."""
+    return child.record.started.role == WORKER and child.result.unit in ("task", "request")
+
+
+def _for_the_job(journal: Journal, child: JudgedChild, children: Sequence[JudgedChild]) -> Result:
+    """Growth in a child does not add up in the job if children like it keep ending."""
+    result, started = child.result, child.record.started
+    who = f"{started.role} {started.pid}"
+    if result.job:
+        result = replace(result, job=replace(result.job, loop=f"{result.job.loop}, in {who}"))
+    if result.verdict not in ("leak", "inconclusive") or not child.was_judged:
+        return result
+    if not started.has_agent:
+        note = f"{who} was seen from outside, which shows its RSS, and no line or holder"
+        result = replace(result, notes=[*result.notes, note])
+    alike = [other for other in children if other.record.started.role == started.role]
+    gain = max(0, result.samples[-1].live - result.samples[0].live)
+    is_brief = child.seconds < thresholds.BRIEF_PHASE_SHARE * journal.seconds
+    if started.role == WORKER and _is_recycled(child, alike):
+        ending = "until the worker is recycled"
+    elif is_brief and child.ending in ("exited", "recycled") and _ended_early(journal, child):
+        ending = "until it exited"
+    else:
+        return (
+            _with_all_that_leak(journal, result, children) if result.verdict == "leak" else result
+        )
+    summary = f"{who} grew by {format_size(gain)} {ending}: {result.summary}"
+    return replace(result, verdict="bounded", summary=summary, bounded_bytes=gain, forecast=None)
+
+
+def _is_recycled(child: JudgedChild, alike: Sequence[JudgedChild]) -> bool:
+    """Whether it was recycled, or is no older than others were when they were recycled."""
+    if child.ending in ("killed", "failed"):
+        return False
+    ages = [
+        other.result.iterations
+        for other in alike
+        if other.ending == "recycled" and other.result.unit == child.result.unit
+    ]
+    return bool(ages) and child.result.iterations <= thresholds.RECYCLING_SLACK * max(ages)
+
+
+def _ended_early(journal: Journal, child: JudgedChild) -> bool:
+    """Whether the job went on for longer after it than the child had run."""
+    ended = child.record.ended
+    return ended is not None and journal.seconds - ended.seconds > child.seconds
+
+
+def _with_all_that_leak(
+    journal: Journal, result: Result, children: Sequence[JudgedChild]
+) -> Result:
+    """The limit is the job's, so the forecast takes the children that leaked at the same time."""
+    loops = [(c, c.record.journal.sampled_loops()) for c in children if c.result.verdict == "leak"]
+    latest = max((loop for _, some in loops for loop in some), key=lambda loop: loop.period[1])
+    together = [
+        child.result
+        for child, _ in loops
+        if not child.record.ended or child.record.ended.seconds >= latest.period[1]
+    ]
+    per_hour = sum(each.bytes_per_hour or 0 for each in together)
+    if len(together) < 2 or not per_hour or not result.forecast:
+        return result
+    room = latest.latest.room if latest.latest else None
+    result = with_forecast(replace(result, bytes_per_hour=per_hour), journal.started.limit, room)
+    return replace(result, forecast=result.forecast and replace(result.forecast, iteration=None))
+
+
+def _for_the_server(result: Result, parts: Sequence[Result]) -> Result:
+    """The growth of all workers over all their requests."""
+    workers = [part for part in parts if part.unit == "request"]
+    requests = sum(worker.iterations for worker in workers)
+    if len(workers) < 2 or not result.growth or not requests:
+        return result
+    growing = [worker for worker in workers if worker.growth or worker.verdict == "inconclusive"]
+    rate, low, high = (
+        sum(
+            worker.iterations * (worker.bytes_per_iteration, *worker.interval)[i]
+            for worker in growing
+        )
+        / requests
+        for i in range(3)
+    )
+    result = replace(result, bytes_per_iteration=rate, interval=(low, high))
+    if result.verdict != "leak":
+        return result
+    summary = (
+        f"{format_size(rate)} per request ({format_size(low)} to {format_size(high)}), "
+        f"over {counted(requests, 'request')} in {counted(len(workers), 'worker')}"
+    )
+    return replace(result, summary=summary)
+
+
+def _rank(result: Result, started: ProcessStarted | None) -> tuple[object, ...]:
+    """The worst comes first. Among equals, a leak with a cause or a real loop says more."""
+    verdict = WORST_FIRST.index(result.verdict)
+    gain = result.samples[-1].live - result.samples[0].live if result.samples else 0
+    diagnosis = result.diagnosis
+    findings = bool(diagnosis.sites) + bool(diagnosis.retained_by) if diagnosis else 0
+    if result.verdict == "leak":
+        rate = result.bytes_per_hour or 0
+        return verdict, -rate * thresholds.EXPLAINED_PREFERENCE**findings, -gain
+    is_seen_inside = started is None or started.has_agent
+    is_first = started is None or started.parent is None
+    size = result.bounded_bytes or 0
+    return (
+        verdict,
+        -findings,
+        -size,
+        result.unit == "second",
+        not is_seen_inside,
+        not is_first,
+    )
