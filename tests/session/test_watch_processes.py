@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -200,7 +201,9 @@ def test_many_short_lived_workers_are_counted_and_not_all_kept(jobs):
     many = jobs["many"]
     assert many.printed == f"{sum(range(300))}\n"
     listed = len(with_role(many.result, "worker"))
-    assert listed < 70 and f"(worker: {300 - listed})" in many.said
+    counted = int(re.search(r"not listed \(worker: (\d+)\)", many.said)[1])
+    assert listed < 70
+    assert 300 <= listed + counted <= 302  # the last two workers get no task, and may be seen
 
 
 def test_a_child_without_the_agent_is_watched_from_outside(jobs):
