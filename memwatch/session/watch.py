@@ -1,6 +1,7 @@
 """`memwatch watch`: a script, a command or a running process, from its start to its result."""
 
 import contextlib
+import importlib
 import os
 import signal
 import tempfile
@@ -137,6 +138,7 @@ def _supervise(
         # The judge is imported only now, so that the job does not wait for NumPy.
         from memwatch.session.job import JobSession
 
+        importlib.import_module("memwatch.reports.terminal")  # or it would delay the result
         session = JobSession(recording, options)
         try:
             follow(job, session.handle)
