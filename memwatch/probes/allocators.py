@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import platform
 import re
 import sys
 from collections.abc import Callable
@@ -61,8 +62,8 @@ class Glibc(Allocator):
     instrument = Instrument("glibc", 4 << 10, resolution_per_thread=8 << 10)
 
     _CACHED_SIZES = range(24, 1033, 16)
-    _CACHE_DEPTH = 16
-    """The default since glibc 2.43. Before, it was 7, and the other blocks are simply freed."""
+    _OLD_CACHE_DEPTH, _CACHE_DEPTH, _DEEPER_SINCE = 7, 16, (2, 43)
+    """Filling the cache further than it goes would make each reading slower and less exact."""
     _DEEPEST_CACHE = 256
 
     def __init__(self, library: ctypes.CDLL) -> None:
@@ -70,7 +71,9 @@ class Glibc(Allocator):
         self._mallinfo2 = library.mallinfo2
         self._mallinfo2.restype = _Mallinfo2
         tuned = re.findall(r"tcache_count=(\d+)", os.environ.get("GLIBC_TUNABLES", ""))
-        self._depth = min(max([self._CACHE_DEPTH, *map(int, tuned)]), self._DEEPEST_CACHE)
+        version = tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1])))
+        default = self._CACHE_DEPTH if version >= self._DEEPER_SINCE else self._OLD_CACHE_DEPTH
+        self._depth = min(max([default, *map(int, tuned)]), self._DEEPEST_CACHE)
 
     def read(self) -> HeapReading:
         self._fill_thread_cache()

@@ -69,3 +69,25 @@ def test_a_watched_script_has_the_search_path_of_its_environment(project, bare):
     project.write("job.py", "import os, sys\nprint(sys.executable, sys.path, sorted(os.environ))")
     done, _ = project.watch("--python", bare, "job.py")
     assert done.stdout == project.call(bare / "bin" / "python", "job.py").stdout
+
+
+@pytest.mark.slow
+def test_python_3_12_warns_of_a_fork_only_for_the_jobs_own_threads(project, other_python):
+    project.write(
+        "job.py",
+        """
+        import os, threading, time
+
+        def fork():
+            os.wait() if os.fork() else os._exit(0)
+
+        fork()
+        print("alone", flush=True, file=__import__("sys").stderr)
+        threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+        fork()
+        """,
+    )
+    done = project.memwatch("watch", "--python", other_python("tensorflow-2.16"), "job.py")
+    before, _, after = done.stderr.partition("alone")
+    assert "multi-threaded" not in before
+    assert after.count("job.py:4: DeprecationWarning: This process") == 1

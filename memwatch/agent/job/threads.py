@@ -34,17 +34,17 @@ class _CollectorGuard:
         self._suspend = functools.partial(_set_threshold, _NEVER)
         # This is a list so that a prepared sequence gets the job's latest thresholds.
         self._resume = [functools.partial(_set_threshold, *_get_threshold())]
-        self._users = 0
+        self.users = 0
 
     def install(self) -> None:
-        self._users += 1
-        if self._users == 1:
+        self.users += 1
+        if self.users == 1:
             self._resume[0] = functools.partial(_set_threshold, *_get_threshold())
             vars(gc).update(get_threshold=self.get_threshold, set_threshold=self.set_threshold)
 
     def uninstall(self) -> None:
-        self._users -= 1
-        if not self._users:
+        self.users -= 1
+        if not self.users:
             vars(gc).update(get_threshold=_get_threshold, set_threshold=_set_threshold)
 
     def get_threshold(self) -> tuple[int, ...]:
@@ -69,9 +69,9 @@ class _CollectorGuard:
 
     def after_fork(self) -> None:
         """The job's child has none of our threads, and one of them may have been awake."""
-        if self._users:
+        if self.users:
             self._resume[0]()
-            self._awake, self._users = allocate_lock(), 1
+            self._awake, self.users = allocate_lock(), 1
             self.uninstall()
 
 
@@ -82,6 +82,11 @@ if hasattr(os, "register_at_fork"):
 
 def _calls(*steps: Iterable[Callable[[], object]]) -> Iterator[object]:
     return map(operator.call, itertools.chain(*map(iter, steps)))
+
+
+def running_threads() -> int:
+    """How many of the process's threads are ours."""
+    return _guard.users
 
 
 def forget_this_thread() -> None:

@@ -13,6 +13,7 @@ from memwatch.agent.job import servers, tasks
 from memwatch.agent.job.agent import Agent
 from memwatch.agent.job.command import JobSetup
 from memwatch.agent.job.finder import LoopFinder
+from memwatch.agent.job.fork_warning import keep_fork_warning_as_unwatched
 from memwatch.agent.job.imports import ImportHook
 from memwatch.agent.job.link import ChannelLink, ChildLink
 from memwatch.agent.job.reaping import report_failed_children
@@ -53,6 +54,7 @@ class WatchedProcess:
         for name in servers.HOOKS:
             self.imports.add(name, functools.partial(servers.hook_server, self._requests))
         tracemalloc_sharing.hide_from_job()
+        keep_fork_warning_as_unwatched()
         report_failed_children(lambda pid, code: self.agent.postpone(Reaped(pid, code)))
         Timer(self.agent, self.imports.is_importing).start()
         os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
