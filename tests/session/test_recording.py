@@ -73,6 +73,13 @@ def test_format_1_opens(repository):
     assert result.diagnosis.retained_by[-1] == "pages"
 
 
+def test_format_2_opens(repository):
+    (result,) = open_run(repository / "tests" / "samples" / "format-2-recording.jsonl").results
+    assert (result.verdict, result.unit, result.iterations) == ("leak", "task", 489)
+    assert result.diagnosis.retained_by[-1] == "kept"
+    assert sorted(process.verdict for process in result.processes) == ["clean", "leak"]
+
+
 def test_a_second_watcher_is_refused_until_the_first_has_finished(tmp_path):
     first = made.Job(tmp_path / "job.jsonl")
     first.loop("step", range(1500), lambda _: 0)  # long enough for the file to be replaced
