@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,9 @@ import memwatch
 from memwatch.model import Run
 
 PACKAGE = os.path.dirname(memwatch.__file__) + os.sep
+
+# A shell ignores Ctrl-C in a job that it starts in the background, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from memwatch.judge import thresholds
 from memwatch.judge.signals import least_growth
-from memwatch.model import SIGNALS, Instrument, Result, Sample, SignalName
+from memwatch.model import GARBAGE, SIGNALS, Instrument, Result, Sample, SignalName
 from memwatch.units import format_duration, format_size
 
 JudgeFrom = Callable[[Sequence[Sample], int], Result]
@@ -72,6 +72,8 @@ def with_ended_growth(whole: Result, instrument: Instrument, judge_from: JudgeFr
         if max(after[lowest:]) - after[lowest] > thresholds.REGROWTH_SHARE * gain:
             continue
         was_freed = after[lowest] - level < thresholds.FREED_SHARE * gain
+        if was_freed and any(cap.kind == GARBAGE for cap in growth.caps):
+            continue  # garbage was piling up, so it was the collector that freed the growth
         if not _is_followed_by_work(samples[start], samples[end], samples[-1], was_freed):
             return _ended_leak(growth, whole, was_freed)
         if whole.verdict == "inconclusive":

@@ -66,7 +66,9 @@ def test_the_environments_own_packages_win_but_not_its_memwatch(project, package
 
 @pytest.mark.slow
 def test_a_watched_script_has_the_search_path_of_its_environment(project, bare):
-    project.write("job.py", "import os, sys\nprint(sys.executable, sys.path, sorted(os.environ))")
+    # The manual lists these two variables, through which children are followed.
+    names = "sorted(os.environ.keys() - {'MEMWATCH_JOB', 'PYTHONPATH'})"
+    project.write("job.py", f"import os, sys\nprint(sys.executable, sys.path, {names})")
     done, _ = project.watch("--python", bare, "job.py")
     assert done.stdout == project.call(bare / "bin" / "python", "job.py").stdout
 

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from memwatch.judge.early import judge_early
-from memwatch.model import Cap, Diagnosis, Failure, Leak
+from memwatch.model import GARBAGE, Cap, Diagnosis, Failure, Leak
 from memwatch.model.events import Capped, Explained, LoopStarted, Observed, Sampled
 from memwatch.reports.wording import plain_text
 
@@ -216,3 +216,20 @@ def test_the_seconds_of_a_first_step_are_not_worth_tracing(job, in_first_step):
     job.loop("second", range(12), lambda second: 10_000_000 * second, ends=False)
     *_, seconds = job.journal.loops.values()
     assert (judge_early(job.journal, seconds, job.options.tolerance) is None) is in_first_step
+
+
+@pytest.mark.parametrize("is_garbage", [False, True])
+def test_growth_that_the_collector_freed_is_not_a_leak_that_ended(job, is_garbage):
+    job.loop("second", range(12), lambda second: 20_000_000 * second * (second < 10), ends=False)
+    cap = Cap(
+        path="garbage",
+        kind=GARBAGE,
+        items=100,
+        limit=100_000,
+        items_per_iteration=10,
+        bytes_per_item=1000,
+        weighed=False,
+    )
+    job.add(Capped(0, 9, [cap] * is_garbage))
+    acceptable = ("clean", "bounded", "inconclusive") if is_garbage else ("leak",)
+    assert job.result().verdict in acceptable

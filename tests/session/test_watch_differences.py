@@ -91,7 +91,7 @@ PROGRAMS = {
     "native leak": """
         import ctypes
         from state import show
-        malloc = ctypes.CDLL(None).malloc
+        malloc = ctypes.pythonapi.PyMem_RawMalloc
         show("start")
         leak(lambda size: malloc(size) and None)
         show("after the explanation")
@@ -125,7 +125,7 @@ def printed(shared_project):
     found = {}
     for name, process in watched.items():
         said = ""
-        while "forecast" not in said and (line := process.stderr.readline()):
+        while "allocated at" not in said and (line := process.stderr.readline()):
             said += line
         project.write(f"{name}.py.done", "")
         found[name] = plain[name], process.communicate(timeout=200)[0], said

@@ -191,8 +191,8 @@ def test_an_expected_leak_passes_a_soak_unless_it_is_strict(project):
 
 @pytest.mark.slow
 def test_a_known_leak_passes_a_soak_that_allows_it(project):
-    project.write("new.py", "import tensorflow as tf\ndef step():\n    tf.Variable(1.0)\n")
-    done = soak(project, "new.py:step", "--iterations", "3000", "--allow-known")
+    project.write("new.py", "import keras\ndef step():\n    keras.layers.Dense(2).build((1, 2))\n")
+    done = soak(project, "new.py:step", "--iterations", "500", "--allow-known")
     (result,) = done.results.values()
     assert (done.returncode, result["verdict"], result["accepted"]) == (0, "leak", "catalogued")
 

@@ -22,8 +22,9 @@ def growing_garbage(
     which only a collection can show. If the sizes leave that open, the job runs one.
     """
     rates = {growth.signal: growth.per_iteration for growth in leak.growth}
-    first = loop.host.read(lambda: weigh_garbage(loop.objects), Garbage)
+    # The levels come first, because the job may collect its garbage while the copy is made.
     began, levels = rounds.loop.count, _read(counters, rates)
+    first = loop.host.read(lambda: weigh_garbage(loop.objects), Garbage)
     iterations = loop.advance(loop.stride, math.inf)
     second = loop.host.read(lambda: weigh_garbage(loop.objects), Garbage)
     before, after = first.result(), second.result()
