@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import io
 import os
 import signal
@@ -59,6 +60,7 @@ def main() -> NoReturn:
     with contextlib.suppress(ValueError):  # not on the main thread
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     code = _run_command()
+    gc.freeze()  # Python's last collection would take longer than a short command does
     for_git = sys.argv[1:2] == ["run"] and "--git-bisect" in sys.argv
     sys.exit(_EXIT_GIT_SKIP if for_git and code in _EXITS_WITHOUT_AN_ANSWER else code)
 

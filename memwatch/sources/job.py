@@ -15,7 +15,7 @@ from memwatch.sources.tree import ProcessTree
 
 Handle = Callable[[Event], ExplainRequest | None]
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS, _EXIT_SECONDS = 0.2, 0.05
 
 
 @dataclass
@@ -30,7 +30,8 @@ def follow_agents(listener: Listener, job: JobProcess, tree: ProcessTree, handle
     with selectors.DefaultSelector() as selector:
         agents = _Agents(selector, listener, tree, handle)
         try:
-            while job.runs_after(0):
+            # A channel closes just before its process has ended, and nothing else would wake us.
+            while job.runs_after(_EXIT_SECONDS if agents.have_all_left else 0):
                 agents.read(_POLL_SECONDS)
                 tree.tick()
             agents.read(0)
@@ -50,6 +51,10 @@ class _Agents:
         self._selector, self._listener, self._tree, self._handle = selector, listener, tree, handle
         self._connections: dict[int, _Connection] = {}
         selector.register(listener.fileno(), selectors.EVENT_READ)
+
+    @property
+    def have_all_left(self) -> bool:
+        return not self._connections
 
     def read(self, timeout: float) -> None:
         """Older connections come first, so a worker has ended before its successor starts."""

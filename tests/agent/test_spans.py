@@ -1,6 +1,7 @@
 import asyncio
 import json
 import threading
+import time
 
 import pytest
 import trace_format
@@ -83,6 +84,17 @@ def test_a_hot_span_cannot_fill_the_disk(traced, monkeypatch):
     slices, calls = traced(lambda: [memwatch.span(n)(int)() for n in ["hot"] * 50 + ["rare"]])
     assert len(slices) == 6
     assert [(call.name, call.partial) for call in calls] == [("hot", True), ("rare", False)]
+
+
+def test_a_few_spans_are_each_weighed_even_where_a_reading_is_slow(tmp_path):
+    readings = iter(range(4))
+    writer = recorder.Recorder(tmp_path / "spool", lambda: time.sleep(0.01) or next(readings))
+    for _ in range(2):
+        writer.begin("load", "span")
+        writer.end("load")
+    writer.close()
+    lines = (tmp_path / "spool").read_text().splitlines()
+    assert len({json.loads(line)[2] for line in lines}) == 4
 
 
 def test_a_killed_job_leaves_a_whole_trace(tmp_path):

@@ -16,8 +16,9 @@ from memwatch.agent.timeline import spans
 
 MOST_OF_ONE_NAME = 10_000
 MOST_SPANS = 200_000
-_READING_SHARE = 0.1
 _QUICK_READING = 0.002
+_SLOW_READING_SECONDS, _SLOW_READING_SHARE = 2.0, 0.1
+"""Slower readings may take this long in all, plus this share of the job's time."""
 
 
 class Recorder:
@@ -30,7 +31,7 @@ class Recorder:
         self._open: dict[int, list[tuple[str, bool]]] = {}
         self._counts: Counter[str] = Counter()
         self._total = 0
-        self._live, self._next_reading = 0, 0.0
+        self._live, self._reading_seconds = 0, 0.0
         spans.recorder = self
 
     def close(self) -> None:
@@ -70,11 +71,12 @@ class Recorder:
     def _write(self, mark: str, *fields: object) -> None:
         try:
             now = time.perf_counter()
-            if now >= self._next_reading:
+            affordable = _SLOW_READING_SECONDS + _SLOW_READING_SHARE * (now - self._started)
+            if self._reading_seconds <= affordable:
                 self._live = self._live_bytes() - tracemalloc.get_tracemalloc_memory()
                 # On a heap with a million free blocks, one reading takes a third of a second.
                 cost = time.perf_counter() - now
-                self._next_reading = now + cost / _READING_SHARE if cost > _QUICK_READING else 0
+                self._reading_seconds += cost if cost > _QUICK_READING else 0
             at = round(((time.perf_counter() if mark == "B" else now) - self._started) * 1e6)
             line = [mark, at, self._live, self._process.memory_info().rss, *fields]
             self._file.write(f"{json.dumps(line)}\n".encode())
