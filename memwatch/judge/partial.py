@@ -72,8 +72,10 @@ def with_ended_growth(whole: Result, instrument: Instrument, judge_from: JudgeFr
         if max(after[lowest:]) - after[lowest] > thresholds.REGROWTH_SHARE * gain:
             continue
         was_freed = after[lowest] - level < thresholds.FREED_SHARE * gain
-        if was_freed and any(cap.kind == GARBAGE for cap in growth.caps):
-            continue  # garbage was piling up, so it was the collector that freed the growth
+        # Garbage is weighed in bytes. What else it held shows only when the collector frees it.
+        has_garbage = any(cap.kind == GARBAGE for cap in growth.caps)
+        if was_freed and has_garbage and not SIGNALS[signal].is_memory:
+            continue
         if not _is_followed_by_work(samples[start], samples[end], samples[-1], was_freed):
             return _ended_leak(growth, whole, was_freed)
         if whole.verdict == "inconclusive":

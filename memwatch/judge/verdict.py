@@ -237,12 +237,7 @@ def _level(result: Result, trends: Trends) -> Result:
     moving = [signal for signal, trend in memory.items() if trend.shape != "flat"]
     if moving:
         signal = max(moving, key=lambda signal: weight(signal, trends))
-        result = _with_rate(result, signal, trends[signal])
-        summary = (
-            f"grows by {format_size(result.bytes_per_iteration)} {result.per_unit}, "
-            f"within the tolerance of {format_size(result.tolerance)}"
-        )
-        return replace(result, verdict="clean", summary=summary)
+        return _within_tolerance(_with_rate(result, signal, trends[signal]), hidden_rate(trends))
 
     main, trend = next(iter(trends.items()))
     result = _with_rate(result, main, trend)
@@ -272,6 +267,19 @@ def _level(result: Result, trends: Trends) -> Result:
             result, verdict="bounded", signal=signal, summary=summary, bounded_bytes=gains[signal]
         )
     return replace(result, verdict="clean", summary=flat)
+
+
+def _within_tolerance(result: Result, hidden: float) -> Result:
+    rate = f"{format_size(result.bytes_per_iteration)} {result.per_unit}"
+    if result.signal == "python_heap" and hidden > result.tolerance:
+        # Every `fit` keeps a few small objects, so a job passes down to the heap's own limit.
+        summary = (
+            f"no growth above {format_size(hidden)} {result.per_unit}; "
+            f"small Python objects alone grow by {rate}"
+        )
+        return replace(result, verdict="clean", summary=summary, detection_limit=hidden)
+    summary = f"grows by {rate}, within the tolerance of {format_size(result.tolerance)}"
+    return replace(result, verdict="clean", summary=summary)
 
 
 def _surplus(samples: Sequence[Sample]) -> int:

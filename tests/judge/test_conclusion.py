@@ -218,18 +218,27 @@ def test_the_seconds_of_a_first_step_are_not_worth_tracing(job, in_first_step):
     assert (judge_early(job.journal, seconds, job.options.tolerance) is None) is in_first_step
 
 
-@pytest.mark.parametrize("is_garbage", [False, True])
-def test_growth_that_the_collector_freed_is_not_a_leak_that_ended(job, is_garbage):
-    job.loop("second", range(12), lambda second: 20_000_000 * second * (second < 10), ends=False)
-    cap = Cap(
-        path="garbage",
-        kind=GARBAGE,
-        items=100,
-        limit=100_000,
-        items_per_iteration=10,
-        bytes_per_item=1000,
-        weighed=False,
-    )
-    job.add(Capped(0, 9, [cap] * is_garbage))
-    acceptable = ("clean", "bounded", "inconclusive") if is_garbage else ("leak",)
-    assert job.result().verdict in acceptable
+def freed_at_the_end(job, caps, descriptors=0, size=0):
+    job.add(LoopStarted(0, "second", "seconds", made.EXACT))
+    for job.now in range(12):
+        count = job.now * (job.now < 10)
+        sample = job.sample((10_000 + size) * count, job.now)
+        job.add(Sampled(0, replace(sample, descriptors=5 + descriptors * count)))
+    job.add(Capped(0, 9, caps))
+    return job.result().verdict
+
+
+SOME_GARBAGE = Cap("garbage", GARBAGE, 100, 100_000, 10, 1000, weighed=False)
+
+
+def test_descriptors_that_the_collector_closed_are_not_a_leak_that_ended(job):
+    assert freed_at_the_end(job, [SOME_GARBAGE], descriptors=10) in ("clean", "bounded")
+
+
+def test_descriptors_that_were_closed_at_the_end_are_a_leak_without_garbage(job):
+    assert freed_at_the_end(job, [], descriptors=10) == "leak"
+
+
+def test_some_garbage_does_not_excuse_far_more_memory_that_was_freed_at_the_end(job):
+    garbage = replace(SOME_GARBAGE, bytes_per_item=200_000)
+    assert freed_at_the_end(job, [garbage], size=20_000_000) == "leak"

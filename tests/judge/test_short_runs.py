@@ -48,6 +48,13 @@ def test_a_lower_bound_never_passes_a_tolerance():
     assert (result.verdict, result.exit_code) == ("inconclusive", 4)
 
 
+def test_a_job_whose_heap_is_noisy_states_that_limit_and_not_its_tolerance():
+    samples = made.samples(made.even(60, 10), **under_noise())
+    result = judge("made", samples, made.EXACT, tolerance=1024, unit="batch", is_share=True)
+    assert result.detection_limit > 1e5
+    assert result.summary.endswith("small Python objects alone grow by 64 B per batch")
+
+
 def test_small_objects_in_a_quiet_heap_pass_it():
     small = dict.fromkeys(("heap", "python_heap"), lambda i: 64 * i)
     assert verdict_on(made.even(60, 10), tolerance=1024, **small).verdict == "clean"
