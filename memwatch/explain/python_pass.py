@@ -56,6 +56,7 @@ def trace_python(loop: ExplainedLoop, rate: float, python_rate: float) -> Python
             return PythonFindings(growth.walked_all, iterations, growth.caps)
 
     allocations: list[Allocation] | None = None
+    left: list[Allocation] = []
     origins: Reading[list[_Origins]] | None = None
     with (
         contextlib.suppress(RoundsEnded),
@@ -72,10 +73,14 @@ def trace_python(loop: ExplainedLoop, rate: float, python_rate: float) -> Python
         origins = loop.host.read(lambda: _find_origins(loop, search.result()), list[_Origins])
         if loop.stride and done:
             allocations = _trace_strides(loop, python_rate, done)
+        if allocations is None:
+            left = python_tracing.everything_left()
 
     growth = search.result()
     loop.host.after_search(growth.caps, growth.held_rate)
     found = origins.result() if origins else [_Origins([], [], None)] * len(growth.holders)
+    if allocations is None:
+        allocations = _from_surest_holder(loop, growth, found, left)
     return _combined(loop, growth, iterations, allocations, found)
 
 
@@ -83,15 +88,9 @@ def _combined(
     loop: ExplainedLoop,
     growth: HeapGrowth,
     iterations: int,
-    allocations: list[Allocation] | None,
+    allocations: list[Allocation],
     origins: list[_Origins],
 ) -> PythonFindings:
-    """`allocations` is None if the loop ended before it had been traced for two rounds."""
-    if allocations is None:
-        # A container that gains items is surer evidence than a name that is bound again.
-        pairs = zip(growth.holders, origins, strict=True)
-        surest = sorted(pairs, key=lambda pair: not pair[0].holder.items_per_iteration)
-        allocations = _from_holder(*surest[0]) if surest else []
     steady_lines = {loop.code.charge(allocation.stack) for allocation in allocations}
     held = []
     tensor_bytes: dict[Line, float] = defaultdict(float)
@@ -112,8 +111,22 @@ def _combined(
     )
 
 
-def _from_holder(growing: Growing, origin: _Origins) -> list[Allocation]:
+def _from_surest_holder(
+    loop: ExplainedLoop, growth: HeapGrowth, origins: list[_Origins], left: list[Allocation]
+) -> list[Allocation]:
+    """For tracing that ended before two rounds could be compared. `left` is all that it saw."""
+    # A container that gains items is surer evidence than a name that is bound again.
+    pairs = zip(growth.holders, origins, strict=True)
+    surest = sorted(pairs, key=lambda pair: not pair[0].holder.items_per_iteration)
+    if not surest:
+        return []
+    growing, origin = surest[0]
     rate = growing.bytes_per_iteration
+    # A framework's holder is known by the stacks that fill it, and its objects are not looked at.
+    entry = loop.catalogue.held_by(growing.holder.kind)
+    known = [each for each in left if entry and loop.catalogue.match(each) is entry]
+    if total := sum(each.bytes_per_iteration for each in known):
+        return [Allocation(rate * each.bytes_per_iteration / total, 0, each.stack) for each in known]
     shared_out = [Allocation(rate / len(origin.lines), 0, (line,)) for line in origin.lines]
     return shared_out or [Allocation(rate, 0, ())]
 

@@ -62,6 +62,11 @@ def snapshot(iteration: int) -> Snapshot:
     return taken
 
 
+def everything_left() -> list[Allocation]:
+    """What was made since tracing began and is still there, as if one iteration had made it."""
+    return [Allocation(size, 0, stack) for (stack, _), size in snapshot(1).sizes.items()]
+
+
 def steady_growth(snapshots: list[Snapshot]) -> list[Allocation]:
     """The stacks that grew over the snapshots and never shrank, so that buffers drop out."""
     first, last = snapshots[0], snapshots[-1]

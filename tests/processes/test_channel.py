@@ -6,6 +6,7 @@ import pytest
 from memwatch.agent.steps.worker_session import WorkerSession
 from memwatch.channel import Channel
 from memwatch.model.targets import Attribute
+from memwatch.processes.interpreter import find_interpreter
 from memwatch.processes.launcher import Launchers
 from memwatch.processes.listener import Listener, private_folder
 from memwatch.processes.worker import Limits, Worker
@@ -13,7 +14,8 @@ from memwatch.processes.worker import Limits, Worker
 
 def test_a_call_in_a_worker_gets_its_keyword_arguments(project):
     file = project.write("work.py", "def step():\n    pass\n")
-    with Launchers() as launchers, Worker(launchers.get(()), Limits(1 << 32)) as worker:
+    launchers = Launchers(find_interpreter(None))
+    with launchers, Worker(launchers.get(()), Limits(1 << 32)) as worker:
         worker.call(WorkerSession.load, target=Attribute("step", str(file), "step"))
         worker.call(WorkerSession.set_up)
         worker.call(WorkerSession.start, clear_session=False)

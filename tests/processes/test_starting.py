@@ -27,7 +27,8 @@ def test_forked_and_spawned_workers_agree(project):
     assert [r["verdict"] for r in forked] == [r["verdict"] for r in spawned] == ["clean", "leak"]
     assert abs(forked[1]["bytes_per_iteration"] / spawned[1]["bytes_per_iteration"] - 1) < 0.05
     starts = [line.split() for line in (project.folder / "preloaded").read_text().splitlines()]
-    assert [preloaded for preloaded, _ in starts] == ["True", "True", "False", "False"]
+    # The leaking step gets a second worker, which looks for a cap on its list.
+    assert [preloaded for preloaded, _ in starts] == ["True"] * 3 + ["False"] * 3
     assert starts[0][1] == starts[1][1], "both forks come from one import"
 
 

@@ -1,0 +1,54 @@
+"""Tracing that ends early, as it does in a job whose budget is spent, still names what it can."""
+
+import sys
+
+import pytest
+
+DRIVER = """
+    import tracemalloc
+    import job
+    from memwatch.explain import leaks
+    from memwatch.explain.allocations import RoundsEnded
+    from memwatch.explain.loop import ExplainedLoop
+    from memwatch.explain.python_pass import trace_python
+    from memwatch.explain.user_code import UserCode
+
+    traced_rounds = 0
+
+    def advance(iterations, seconds):
+        global traced_rounds
+        traced_rounds += tracemalloc.is_tracing()
+        if traced_rounds > 1:
+            raise RoundsEnded("the budget is spent")
+        for _ in range(iterations):
+            job.step()
+        return iterations
+
+    advance(3, 1)
+    loop = ExplainedLoop(job.step, advance, UserCode(job.step), stride=3)
+    found = trace_python(loop, 100_000, 10_000)
+    cause, *_ = leaks.sort_into_causes(found.allocations, found.held, loop.code, loop.catalogue)
+    print(cause.lines.most_common(1)[0][0][1], cause.held.holder.expression)
+"""
+LIST = """
+    kept = []
+    def step():
+        kept.append(bytearray(100_000))  # leaks
+"""
+RETRACING = """
+    import itertools, tensorflow as tf
+    numbers = itertools.count()
+    kept = tf.function(lambda rate: tf.ones(3) * rate)
+    def step():
+        kept(float(next(numbers)))  # leaks
+"""
+
+
+@pytest.mark.parametrize(
+    "job", [LIST, pytest.param(RETRACING, marks=pytest.mark.slow)], ids=["list", "retracing"]
+)
+def test_one_traced_round_gives_the_line_and_the_holder(project, job):
+    project.write("job.py", job)
+    project.write("driver.py", DRIVER)
+    done = project.call(sys.executable, "driver.py")
+    assert done.stdout.split() == [str(project.line_of("job.py", "leaks")), "job.kept"], done.stderr
