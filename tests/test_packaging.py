@@ -55,6 +55,7 @@ def installed(project, requirement):
     return home / "bin" / "memwatch"
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_the_whole_suite_from_another_folder(project, source):
     succeed(project, sys.executable, "-m", "build", "--wheel", "--outdir", "dist", source)
     (wheel,) = project.folder.glob("dist/*.whl")

@@ -55,6 +55,7 @@ def test_whole_causes_are_recognised_and_worked_around(project):
     assert (remedy["name"], remedy["outcome"]) == ("clear_session", "stopped")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_it_leaks_and_is_recognised(results, name):
     result = results[f"pitfalls.{name}"]
@@ -63,11 +64,13 @@ def test_it_leaks_and_is_recognised(results, name):
     assert result["diagnosis"]["sites"][0]["file"].endswith("pitfalls.py")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_the_workaround_works(results, name):
     assert results[f"pitfalls.{name}Fixed"]["verdict"] in ("clean", "bounded")
 
 
+@pytest.mark.slow
 def test_a_new_layer_shows_its_native_frames_and_what_helps(results):
     diagnosis = results["pitfalls.NewVariable"]["diagnosis"]
     frames = diagnosis["leaks"][0]["native_frames"]
@@ -77,6 +80,7 @@ def test_a_new_layer_shows_its_native_frames_and_what_helps(results):
     assert max(rates["clear_session"], rates["clear_kernel_cache"]) < 7000
 
 
+@pytest.mark.slow
 def test_retracing_names_the_argument_and_graph_growth_the_ops(results):
     (trace,) = results["pitfalls.Retracing"]["diagnosis"]["leaks"][0]["grows"]
     assert trace["per_iteration"] == 1

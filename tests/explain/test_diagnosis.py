@@ -4,6 +4,8 @@ import tomllib
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 CASES = [
     *("loss_history", "kept_activations", "two_leaks", "leak_beside_cap", "huge_lru"),
     *("native_16_bytes", "lost_reference", "mapped_pages", "logging_handlers", "collector_off"),
@@ -120,7 +122,6 @@ def test_the_verdict_stands_when_explaining_fails(shared_project, done, results)
     assert "the explanation did not finish: stopped by SIGABRT" in done.stdout
 
 
-@pytest.mark.slow
 def test_without_memray_the_rest_still_works(project, corpus):
     project.write("hidden/memray.py", "raise ImportError")
     target = f"{corpus}/cases/seeded_random.py:step"

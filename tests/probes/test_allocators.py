@@ -40,6 +40,7 @@ def measure(project, *functions, **variables):
     return done.saved["environment"]["allocator"], *done.saved["results"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("library", "name"), [("tcmalloc_minimal", "tcmalloc"), ("jemalloc",) * 2])
 def test_a_preloaded_allocator_is_read_through_its_own_count(project, preloaded, library, name):
     allocator, clean, native = measure(project, "clean", "native", **preloaded(library))
@@ -49,6 +50,7 @@ def test_a_preloaded_allocator_is_read_through_its_own_count(project, preloaded,
     assert native["bytes_per_iteration"] == pytest.approx(32_768, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_counter_that_cannot_see_is_not_trusted(project, preloaded):
     allocator, clean, native, python = measure(
         project, "clean", "native", "python", **preloaded("mimalloc")

@@ -18,6 +18,7 @@ def leaks():
 COUNTS = ("--epochs", 8, "--iterations", 50, "--no-explain")
 
 
+@pytest.mark.slow
 def test_forked_and_spawned_workers_agree(project):
     project.write("p.py", PROGRAM)
     forked, spawned = (

@@ -163,6 +163,7 @@ def test_it_names_the_line_and_holder_and_leaves_the_process_as_it_was(project, 
     job.finish()
 
 
+@pytest.mark.slow
 def test_the_agent_leaves_when_memwatch_is_killed_while_tracing(project, start, attach):
     job = start(LEAKING + ANSWERING)
     before = job.state()
@@ -193,6 +194,7 @@ def in_child():
     assert "the process has ended; only its parent can see how" in notes
 
 
+@pytest.mark.slow
 def test_a_process_that_is_busy_in_malloc_and_gets_signals_computes_the_same(project, start):
     job = start(
         """

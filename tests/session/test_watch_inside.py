@@ -106,16 +106,19 @@ def looped(shared_project):
     return ran(shared_project, LOOP)
 
 
+@pytest.mark.slow
 def test_the_callback_judges_each_fit_and_names_the_line(fitted):
     assert fitted["verdicts"] == ["clean", "inconclusive", "leak"]
     assert fitted["short"] == "too short to judge: 1 epoch"
     assert fitted["line"] == fitted["expected line"]
 
 
+@pytest.mark.slow
 def test_the_callback_keeps_only_its_latest_watch(fitted):
     assert fitted["watches"] == 3  # one for each callback so far
 
 
+@pytest.mark.slow
 def test_two_long_epochs_are_judged_by_their_batches(fitted):
     assert fitted["long epochs"] == ["clean", "batch"]
 
@@ -148,12 +151,14 @@ def test_without_room_for_a_copy_it_does_less_and_says_so(monkeypatch):
     assert any(gap.endswith("because it is full") for gap in diagnosis.missing)
 
 
+@pytest.mark.slow
 def test_the_callback_forecasts_then_saves_and_stops_short_of_the_limit(fitted):
     assert " of 5,000" in fitted["errors"]
     assert fitted["under"] and fitted["saved"] == 2
     assert 30 < fitted["epochs"] <= fitted["forecast"] < 150
 
 
+@pytest.mark.slow
 def test_the_callback_writes_scalars_and_a_trace(fitted):
     steps, sizes = zip(*fitted["scalars"], strict=True)
     assert steps == tuple(range(12)) and min(sizes) > 50e6
@@ -161,6 +166,7 @@ def test_the_callback_writes_scalars_and_a_trace(fitted):
     assert sum(event["name"] == "epoch" for event in events) == fitted["epochs"]
 
 
+@pytest.mark.slow
 def test_a_result_displays_in_a_notebook(fitted):
     assert "data:image/svg+xml" in fitted["page"]
     assert "kept.append(np.ones(1 &lt;&lt; 19))" in fitted["page"]

@@ -5,6 +5,8 @@ import pytest
 from memwatch.judge.loops import judge_loop
 from memwatch.session.recording import read_recording
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
     import os, sys, time, traceback, weakref
     import keras, numpy as np, tensorflow as tf

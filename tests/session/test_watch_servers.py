@@ -126,6 +126,7 @@ def servers(shared_project):
         return {server.name: server for server in pool.map(Server.run, started)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEAKING)
 def test_a_leak_gets_the_whole_servers_rate_its_line_and_its_holder(servers, shared_project, name):
     result = servers[name].result
@@ -136,17 +137,20 @@ def test_a_leak_gets_the_whole_servers_rate_its_line_and_its_holder(servers, sha
     assert "audit" in result["diagnosis"]["retained_by"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gunicorn", "uvicorn", "uvicorn-workers"])
 def test_the_route_that_leaks_is_named_without_its_identifiers(servers, name):
     assert servers[name].result["job"]["route"] == "GET /items/*"
     assert "secret" not in json.dumps(servers[name].result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEAKING | OTHERS)
 def test_no_request_fails_and_the_last_one_is_finished_on_sigterm(servers, name):
     assert (servers[name].statuses, servers[name].last) == ({200}, 200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEAKING | OTHERS)
 def test_an_error_in_the_application_is_logged_without_our_frames(servers, shared_project, name):
     assert servers[name].failure == 500
@@ -154,6 +158,7 @@ def test_an_error_in_the_application_is_logged_without_our_frames(servers, share
     assert f'File "{shared_project.package}' not in servers[name].said
 
 
+@pytest.mark.slow
 def test_a_server_without_a_leak_passes_the_gate(servers):
     level = servers["level"]
     assert level.process.returncode == 0, level.said
@@ -161,6 +166,7 @@ def test_a_server_without_a_leak_passes_the_gate(servers):
     assert [process["role"] for process in level.result["processes"]] == ["main", *["worker"] * 2]
 
 
+@pytest.mark.slow
 def test_recycled_workers_bound_a_leak_and_are_reported(servers):
     recycled = servers["recycled"]
     assert recycled.result["verdict"] == "bounded", recycled.said

@@ -88,6 +88,7 @@ def test_a_soak_ends_by_time_and_reports_speed_and_peak(project):
     assert "99th percentile" in project.memwatch("report", "soak.jsonl").stdout
 
 
+@pytest.mark.slow
 def test_mirrored_trains_on_logical_cpus_and_ends_by_count(project):
     flags = ("--strategy", "mirrored", "--iterations", "150", "--batch-size", "4")
     (result,) = soak(project, "models.MnistConvnet.train", *flags).results.values()
@@ -98,6 +99,7 @@ def test_mirrored_trains_on_logical_cpus_and_ends_by_count(project):
     assert any("collective ops" in note for note in result["notes"])
 
 
+@pytest.mark.slow
 def test_two_workers_each_record_and_the_one_that_leaks_is_named(project):
     project.write("cluster.py", SCENARIOS)
     flags = ("--strategy", "multi-worker", "--iterations", "1200", "--record", "soak.jsonl")
@@ -112,6 +114,7 @@ def test_two_workers_each_record_and_the_one_that_leaks_is_named(project):
     assert "leak  cluster.py:uneven on worker 1" in shown and "on worker 0" in shown
 
 
+@pytest.mark.slow
 def test_under_the_users_own_strategy_a_worker_that_dies_does_not_hang_the_other(project):
     project.write("cluster.py", SCENARIOS)
     done = soak(project, "cluster.py:dies", "--strategy", "multi-worker", "--timeout", "100")
@@ -120,6 +123,7 @@ def test_under_the_users_own_strategy_a_worker_that_dies_does_not_hang_the_other
     assert done.results["cluster.py:dies on worker 0"]["failure"]
 
 
+@pytest.mark.slow
 def test_a_dry_run_plans_for_another_machine_or_refuses(project):
     done = soak(project, "models.NCF", "--dry-run", "--gpus", "4", "--cores", "32")
     assert done.results["models.NCF.train"]["plan"]["replicas"] == 4

@@ -78,6 +78,7 @@ def test_a_torn_last_line_is_counted_and_not_misread(diagnose, parts):
     assert [o.count for o in result.log.oddities if o.kind == "unreadable"] == [1]
 
 
+@pytest.mark.slow
 def test_run_captures_the_log_and_counts_eager_outputs_that_have_no_line(shared_project, parts):
     counts = ("--epochs", 10, "--iterations", 20, "--no-explain")
     done = shared_project.run("p.py:compiled", "p.py:eager", "--tensor-log", *counts)
