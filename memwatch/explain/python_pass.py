@@ -9,7 +9,6 @@ from typing import NamedTuple
 from memwatch.explain import python_tracing, tracemalloc_sharing
 from memwatch.explain.allocations import Allocation, RoundsEnded, most_iterations
 from memwatch.explain.heap_search import HeapGrowth, search_own_objects
-from memwatch.explain.holders import Growing
 from memwatch.explain.leaks import Held
 from memwatch.explain.loop import ExplainedLoop, Reading
 from memwatch.explain.paths import follow
@@ -126,7 +125,9 @@ def _from_surest_holder(
     entry = loop.catalogue.held_by(growing.holder.kind)
     known = [each for each in left if entry and loop.catalogue.match(each) is entry]
     if total := sum(each.bytes_per_iteration for each in known):
-        return [Allocation(rate * each.bytes_per_iteration / total, 0, each.stack) for each in known]
+        return [
+            Allocation(rate * each.bytes_per_iteration / total, 0, each.stack) for each in known
+        ]
     shared_out = [Allocation(rate / len(origin.lines), 0, (line,)) for line in origin.lines]
     return shared_out or [Allocation(rate, 0, ())]
 
