@@ -77,9 +77,23 @@ def runs_python(process: psutil.Process) -> bool:
     return os.path.basename(process.exe()).lower().startswith("python")
 
 
-def family_memory(pid: int, cap: float) -> int:
+class KnownFamily:
+    """For frequent checks. To find children, psutil reads every process on the machine."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._pids: list[int] = []
+        self._members: list[psutil.Process] = []
+
+    def members(self) -> list[psutil.Process]:
+        """They are looked for again only if a process has started or ended."""
+        if (pids := psutil.pids()) != self._pids:
+            self._pids, self._members = pids, family(self._pid)
+        return self._members
+
+
+def family_memory(members: list[psutil.Process], cap: float) -> int:
     """Resident bytes. Shared pages are counted once, which is slow, only if they could matter."""
-    members = family(pid)
     total = sum(read_each(members, lambda member: member.memory_info().rss))
     if total > cap and len(members) > 1:
         with contextlib.suppress(psutil.Error):

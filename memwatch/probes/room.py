@@ -7,7 +7,7 @@ import psutil
 from memwatch.model.events import Limit
 from memwatch.model.log_findings import GIVEN
 from memwatch.probes.limits import available_memory, membership_of, memory_limit
-from memwatch.probes.process import family_memory
+from memwatch.probes.process import family, family_memory
 
 _RESERVE = 0.05
 _CHECK_SECONDS = 0.1
@@ -24,7 +24,7 @@ def find_limit(given: float | None, pid: int | None = None) -> Limit:
 def room_left(limit: Limit, pid: int) -> float:
     """Other processes share a cgroup's or a machine's memory; a given limit is the job's alone."""
     if limit.source == GIVEN:
-        return max(0.0, limit.bytes - family_memory(pid, 0))
+        return max(0.0, limit.bytes - family_memory(family(pid), 0))
     return available_memory(membership=membership_of(pid))
 
 

@@ -22,7 +22,7 @@ from memwatch.agent.steps.worker_session import WorkerSession
 from memwatch.channel import Channel
 from memwatch.model import Failure
 from memwatch.model.events import Event
-from memwatch.probes.process import family_memory
+from memwatch.probes.process import KnownFamily, family_memory
 from memwatch.processes.exits import failure_from_exit, traceback_from_dump
 from memwatch.processes.launcher import Launcher, Stopped
 from memwatch.processes.listener import Listener
@@ -77,6 +77,7 @@ class Worker:
         self.pid, self.forked = launcher.request(
             "start", str(self._folder), self._listener.address, spawn_with
         )
+        self._family = KnownFamily(self.pid)
         self._started = self._checked = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -150,7 +151,7 @@ class Worker:
         if self._limits.abandoned and self._limits.abandoned.is_set():
             raise self._failed(Failure("exit", "it was ended, because another worker had failed"))
         memory, seconds = self._limits.memory, self._limits.seconds
-        if family_memory(self.pid, memory) > memory:
+        if family_memory(self._family.members(), memory) > memory:
             cause = f"it passed its memory cap of {format_size(memory)}; see --max-memory"
             raise self._failed(Failure("memory", cause, self._last_stack()))
         if seconds is not None and now - self._started > seconds:
