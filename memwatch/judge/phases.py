@@ -38,7 +38,12 @@ def judge_phases(journal: Journal, tolerance: Tolerance) -> list[JudgedPhase]:
 def phase_loops(journal: Journal) -> list[LoopRecord]:
     """One loop for each part of the job. When loops are nested, one of them is chosen."""
     chosen: list[LoopRecord] = []
-    for loop in sorted(filter(_can_be_judged, journal.sampled_loops()), key=_weight, reverse=True):
+    loops = [
+        loop
+        for loop in journal.sampled_loops()
+        if _can_be_judged(loop) or _grew_until_the_kill(journal, loop)
+    ]
+    for loop in sorted(loops, key=_weight, reverse=True):
         if all(_shared_seconds(loop, other) <= loop.seconds / 2 for other in chosen):
             chosen.append(loop)
     return chosen
@@ -128,6 +133,12 @@ def _can_be_judged(loop: LoopRecord) -> bool:
         loop.unit in ("call", "task") and loop.seconds >= thresholds.SLOW_CALL_SECONDS * iterations
     )
     return is_slow or loop.gain >= thresholds.LARGE_GAIN
+
+
+def _grew_until_the_kill(journal: Journal, loop: LoopRecord) -> bool:
+    """Such a loop was no warm-up, however few and quick its iterations were."""
+    was_running = journal.was_killed and journal.seconds - loop.period[1] < loop.seconds
+    return was_running and len(loop.series) > FEWEST_EPOCHS and loop.gain >= thresholds.KILLED_GAIN
 
 
 def _shared_seconds(one: LoopRecord, other: LoopRecord) -> float:

@@ -167,12 +167,19 @@ def test_gigabytes_after_the_last_loop_are_not_passed(job, gain, expected):
     assert job.result().verdict == expected
 
 
+@pytest.mark.parametrize("pace", [1, 0.05])
 @pytest.mark.parametrize(("rate", "expected"), [(0, "error"), (4000, "error"), (400_000, "leak")])
-def test_a_killed_job_is_never_clean(job, rate, expected):
-    job.loop("call", range(1, 16), lambda trial: rate * trial, ends=False)
+def test_a_killed_job_is_never_clean(job, rate, expected, pace):
+    job.loop("call", range(1, 16), lambda trial: rate * trial, pace=pace, ends=False)
     result = job.result(137, Failure("crash", "stopped by SIGKILL"))
     assert result.verdict == expected
     assert any("no leak explains" in note for note in result.notes) == (expected == "error")
+
+
+def test_a_warm_up_long_before_a_kill_does_not_explain_it(job):
+    job.loop("call", range(1, 16), lambda call: 400_000 * call, pace=0.05, ends=False)
+    job.now += 60
+    assert job.result(137, Failure("crash", "stopped by SIGKILL")).verdict == "error"
 
 
 def test_a_job_that_was_asked_to_stop_keeps_its_verdict(job):
