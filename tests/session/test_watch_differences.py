@@ -17,6 +17,22 @@ STATE = """
     def named(value):
         return getattr(value, "__qualname__", None) or repr(value)
 
+    def descriptors():
+        found = set()
+        for number in range(1024):
+            try:
+                file = os.fstat(number)
+                is_own_pipe = stat.S_ISFIFO(file.st_mode) and not os.get_inheritable(number)
+            except OSError:
+                continue
+            found.add((number, is_own_pipe, file.st_ino))
+        return found
+
+    def lasting_descriptors():
+        # Without the file in /proc that memwatch's thread may be reading at this moment.
+        looks = [time.sleep(0.07) or descriptors() for _ in range(5)]
+        return sorted(entry[:2] for entry in set.intersection(*looks))
+
     def state():
         return {
             "threads": sorted(thread.name for thread in threading.enumerate()),
@@ -43,10 +59,7 @@ STATE = """
             "priority": os.nice(0),
             "folder": os.getcwd(),
             "path": sys.path,
-            "descriptors": [
-                [number, stat.S_ISFIFO(os.fstat(number).st_mode) and not os.get_inheritable(number)]
-                for number in range(1024) if os.path.exists(f"/dev/fd/{number}")
-            ],
+            "descriptors": lasting_descriptors(),
         }
 
     def show(moment):
