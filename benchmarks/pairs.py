@@ -1,5 +1,6 @@
 """Timing a command alone, or two at once on a core each, so that both meet the same machine."""
 
+import contextlib
 import os
 import subprocess
 import tempfile
@@ -7,18 +8,54 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import psutil
+
+# A profiler can take many times the memory of the job, and two commands run at once.
+MOST_BYTES = psutil.virtual_memory().total // 4
+
+
+class TooMuchMemoryError(Exception):
+    pass
+
 
 class Done(NamedTuple):
     seconds: float
     output: str
 
 
+def tree(pid):
+    first = psutil.Process(pid)
+    return [first, *first.children(recursive=True)]
+
+
+def too_large(pid):
+    try:
+        return any(process.memory_info().rss > MOST_BYTES for process in tree(pid))
+    except psutil.NoSuchProcess:
+        return False
+
+
+def output_of(running):
+    while not too_large(running.pid):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return running.communicate(timeout=2)[0]
+    for process in tree(running.pid):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    raise TooMuchMemoryError(f"stopped at {MOST_BYTES / 2**30:.1f} GiB")
+
+
 def alone(command):
+    words = list(map(str, command))
     with tempfile.TemporaryDirectory() as scratch:
         started = time.monotonic()
-        words = list(map(str, command))
-        done = subprocess.run(words, cwd=scratch, capture_output=True, text=True, check=True)
-        return Done(time.monotonic() - started, done.stdout + done.stderr)
+        with subprocess.Popen(
+            words, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as running:
+            output = output_of(running)
+        if running.returncode:
+            raise subprocess.CalledProcessError(running.returncode, words, output)
+        return Done(time.monotonic() - started, output)
 
 
 def side_by_side(first, second, *, swap):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import memray
 from harness import HERE, MEMWATCH, print_table
-from pairs import side_by_side
+from pairs import TooMuchMemoryError, side_by_side
 
 # The fix, and the model-labelled lines that make and keep what leaks.
 PROGRAMS = {
@@ -68,14 +68,19 @@ def rows_for(name, scratch):
         label = type(tool).__name__.lower()
         leaking, fixed = (Path(scratch, f"{label}-{form}.json") for form in ("leaking", "fixed"))
         commands = tool.command(leaking, program), tool.command(fixed, program, fix)
-        done, _ = side_by_side(*commands, swap=False)
+        try:
+            done, _ = side_by_side(*commands, swap=False)
+        except TooMuchMemoryError as error:
+            yield [name, label, str(error), "", "", ""]
+            continue
         leaks, line = tool.answer(leaking, program)
         verdicts = ["none given"] * 2
         if leaks is not None:
             still_leaks, _ = tool.answer(fixed, program)
             verdicts = ["right" if leaks else "missed", "false alarm" if still_leaks else "right"]
         named = "right" if line in lines else f"wrong ({line})" if line else "none"
-        yield [name, label, *verdicts, named, f"{done.seconds / plain.seconds:.2f}"]
+        ratio = f"{done.seconds / plain.seconds:.2f} of {plain.seconds:.0f} s"
+        yield [name, label, *verdicts, named, ratio]
 
 
 def main(*names):
