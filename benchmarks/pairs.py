@@ -38,7 +38,7 @@ def too_large(pid):
 def output_of(running):
     while not too_large(running.pid):
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return running.communicate(timeout=2)[0]
+            return running.communicate(timeout=2)
     for process in tree(running.pid):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
@@ -50,12 +50,12 @@ def alone(command):
     with tempfile.TemporaryDirectory() as scratch:
         started = time.monotonic()
         with subprocess.Popen(
-            words, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            words, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         ) as running:
-            output = output_of(running)
+            output, errors = output_of(running)
         if running.returncode:
-            raise subprocess.CalledProcessError(running.returncode, words, output)
-        return Done(time.monotonic() - started, output)
+            raise subprocess.CalledProcessError(running.returncode, words, output, errors)
+        return Done(time.monotonic() - started, output + errors)
 
 
 def side_by_side(first, second, *, swap):
