@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 import psutil
 
+from memwatch.agent.process_tree import kill_family
+from memwatch.probes.process import family, read_each
+
 # A profiler can take many times the memory of the job, and two commands run at once.
 MOST_BYTES = psutil.virtual_memory().total // 4
 
@@ -23,25 +26,16 @@ class Done(NamedTuple):
     output: str
 
 
-def tree(pid):
-    first = psutil.Process(pid)
-    return [first, *first.children(recursive=True)]
-
-
 def too_large(pid):
-    try:
-        return any(process.memory_info().rss > MOST_BYTES for process in tree(pid))
-    except psutil.NoSuchProcess:
-        return False
+    sizes = read_each(family(pid), lambda process: process.memory_info().rss)
+    return any(size > MOST_BYTES for size in sizes)
 
 
 def output_of(running):
     while not too_large(running.pid):
         with contextlib.suppress(subprocess.TimeoutExpired):
             return running.communicate(timeout=2)
-    for process in tree(running.pid):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
+    kill_family(running.pid)
     raise TooMuchMemoryError(f"stopped at {MOST_BYTES / 2**30:.1f} GiB")
 
 
