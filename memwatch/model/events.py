@@ -134,6 +134,8 @@ class Sampled(_Event, frozen=True, tag="sampled"):
     """The batches so far, where the unit is an epoch."""
     warming: bool = False
     """Whether a dataset's cache may still be filling."""
+    first_epoch_left: float | None = None
+    """Within a first epoch: the share of it that is still to come, or 0 if that is unknown."""
 
 
 class Observed(_Event, frozen=True, tag="observed"):

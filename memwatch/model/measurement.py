@@ -81,6 +81,13 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The functions that are registered with the framework's runtime."""
     device_reserved: int | None = None
     """What the pools of `device` have taken, in use or not. TensorFlow does not tell."""
+    tracing: int | None = None
+    """How often memwatch's own tracing has started or ended so far. It is odd while that runs."""
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether the sample includes what a running tracer has allocated."""
+        return bool((self.tracing or 0) % 2)
 
     @property
     def resident(self) -> int:
