@@ -11,6 +11,7 @@ import pytest
 from hypothesis import settings
 
 import memwatch
+from memwatch import clock
 from memwatch.model import Run
 
 PACKAGE = os.path.dirname(memwatch.__file__) + os.sep
@@ -102,6 +103,12 @@ class Project:
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def manual_clock():
+    with clock.replaced() as manual:
+        yield manual
 
 
 @pytest.fixture(scope="module")

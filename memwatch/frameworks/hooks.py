@@ -26,6 +26,12 @@ class Pass(Protocol):
 class Listener(Protocol):
     def on_call(self, what: str, caller: FrameType, unit: str = "call") -> None: ...
     def on_pass(self, method: str, model: object, caller: FrameType) -> Pass | None: ...
+    def on_epoch(self, data: str, caller: FrameType, left: Callable[[], float | None]) -> None:
+        """A pass over training data has begun. The same `data` and caller mean the same data.
+
+        `left` gives the share that is still to come: 0 if that is unknown, and None after the end.
+        """
+
     def on_error(self, error: Exception) -> None:
         """One of the other methods, or a method of a pass, has raised."""
 
@@ -52,8 +58,12 @@ def hook_call(
     unit: str = "call",
     is_pass: bool = False,
     ignores: Callable[[tuple[Any, ...]], bool] | None = None,
+    after: Callable[[Any, Any, FrameType], None] | None = None,
 ) -> None:
-    """Reports each outermost call of a method, unless `ignores` accepts its arguments."""
+    """Reports each outermost call of a method, unless `ignores` accepts its arguments.
+
+    `after` is given the object, what its method returned, and the caller.
+    """
     own = vars(kind).get(method)
 
     @functools.wraps(getattr(kind, method))
@@ -73,6 +83,8 @@ def hook_call(
             original = own.__get__(self) if own else getattr(super(kind, self), method)
             value = original(*args, **kwargs)
             finished = True
+            if after and outermost:
+                contained(listener, after, self, value, sys._getframe(1))
             return value
         except BaseException as error:
             hide_our_frame(error)

@@ -46,6 +46,7 @@ class PythonHeap:
 
     def __init__(self) -> None:
         self._report = ctypes.create_string_buffer(16 << 10)
+        self._last_exact, self._blocks_then = PythonHeapReading(0, 0), 0
         self.exact = sys.platform != "win32" and self._bind() and self._parse() is not None
 
     def read(self) -> PythonHeapReading:
@@ -72,10 +73,21 @@ class PythonHeap:
             return None
         in_use = self._write_report(stream)
         self._library.fclose(stream)
-        if not in_use:  # PYTHONMALLOC=malloc: the native heap counts every object
-            return PythonHeapReading(0, 0)
+        if not in_use:
+            return self._continued()
         report = self._report.value
         live, arenas = _LIVE.search(report), _ARENAS.search(report)
         if not (live and arenas):
             return None
-        return PythonHeapReading(*(int(match[1].replace(b",", b"")) for match in (live, arenas)))
+        sizes = (int(match[1].replace(b",", b"")) for match in (live, arenas))
+        self._last_exact, self._blocks_then = PythonHeapReading(*sizes), sys.getallocatedblocks()
+        return self._last_exact
+
+    def _continued(self) -> PythonHeapReading:
+        """Python gives no statistics under tracemalloc, but it still counts the blocks.
+
+        With PYTHONMALLOC=malloc that count is 0, and the native heap has every object.
+        """
+        gained = (sys.getallocatedblocks() - self._blocks_then) * _TYPICAL_BLOCK_BYTES
+        live = max(0, self._last_exact.live + gained)
+        return PythonHeapReading(live, max(live, self._last_exact.arenas))

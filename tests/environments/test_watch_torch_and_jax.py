@@ -71,7 +71,7 @@ def test_the_job_behaves_as_it_does_unwatched_and_its_loops_are_found(project, o
     done, _ = project.watch("--python", python, "--no-explain", "--record", "job.jsonl", "job.py")
     assert done.returncode == 0, done.stderr
     assert done.stdout == project.call(python, "job.py").stdout
-    events = map(json.loads, (project.folder / "job.jsonl").read_text().splitlines())
+    events = list(map(json.loads, (project.folder / "job.jsonl").read_text().splitlines()))
     loops = {event.get("description") for event in events}
     last = len((project.folder / "job.py").read_text().splitlines())
     assert loops >= {
@@ -82,6 +82,9 @@ def test_the_job_behaves_as_it_does_unwatched_and_its_loops_are_found(project, o
         f"calls of a jitted function at job.py:{last - 2}",
         f"calls of a jitted function at job.py:{last}",
     }
+    left = [event["first_epoch_left"] for event in events if "first_epoch_left" in event]
+    assert left and left == sorted(left, reverse=True), "only the loader's first pass has a share"
+    assert 0 < left[-1] <= left[0] < 1
 
 
 def test_a_checkpoint_holds_the_modules_state_dict(project, other_python):

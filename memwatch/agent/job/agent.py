@@ -5,7 +5,6 @@ import contextlib
 import gc
 import math
 import os
-import time
 import traceback
 from _thread import allocate_lock
 from collections.abc import Callable
@@ -14,12 +13,13 @@ from typing import ClassVar, Protocol
 
 from msgspec.structs import replace
 
+from memwatch import clock
 from memwatch.agent.environment import describe_environment
 from memwatch.agent.job.budget import TracingBudget
 from memwatch.agent.job.exiting import exit_job
 from memwatch.agent.job.live_explainer import LiveExplainer
 from memwatch.agent.job.loop import JobLoop
-from memwatch.agent.job.overhead import TracingOverhead
+from memwatch.agent.job.tracing_periods import periods
 from memwatch.agent.sampling import quick_counters, take_sample, wait_for_devices
 from memwatch.agent.timeline.recorder import Recorder
 from memwatch.agent.timeline.spans import span
@@ -67,7 +67,7 @@ class Link(Protocol):
 class Agent:
     """An error in here ends the watching, and never the job."""
 
-    # Tracing is global to the process, so it affects the samples of every agent in it.
+    # Tracing is global to the process, so its agents take turns.
     _explainer: ClassVar[LiveExplainer | None] = None
 
     def __init__(
@@ -76,7 +76,7 @@ class Agent:
         """`home` is an object from the user's package, if that may be installed."""
         self._options, self._home = options, home
         self.code = UserCode(home)
-        self._started = started or time.monotonic()
+        self._started = started or clock.now()
         self._begin_in_this_process(link)
         self._limit = find_limit(options.limit)
         self._guard = LimitGuard(self._limit, self._pid) if options.stops_before_limit else None
@@ -90,8 +90,9 @@ class Agent:
 
     def _begin_in_this_process(self, link: Link) -> None:
         self._link, self._pid = link, os.getpid()
-        self._overhead, self._budget = TracingOverhead(), TracingBudget(self._started)
-        self._corrected_periods = 0
+        self._budget = TracingBudget(self._started)
+        self.first_epoch_left: Callable[[], float | None] = lambda: None
+        """Gives the share of a first epoch that is still to come, while one is under way."""
         self._requests: dict[int, ExplainRequest] = {}
         self._postponed = collections.deque[Event](maxlen=_MOST_POSTPONED)
         self._one_thread = allocate_lock()
@@ -109,7 +110,7 @@ class Agent:
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._started
+        return clock.now() - self._started
 
     @property
     def is_serving(self) -> bool:
@@ -118,8 +119,7 @@ class Agent:
     @property
     def is_undisturbed(self) -> bool:
         """Whether all that is allocated now is the job's own."""
-        explainer = self._running_explainer()
-        return not (explainer and explainer.is_allocating)
+        return not periods.is_running
 
     def leave_children_out(self) -> None:
         """Their memory is not judged with this process's, because each has its own verdict."""
@@ -132,6 +132,7 @@ class Agent:
             explainer.rounds.forget()
         Agent._explainer = self._guard = None
         own_processes.clear()
+        periods.changes = 0
         self._begin_in_this_process(link)
         self._is_child, self._first_sample_at = True, born + _CHILDHOOD_SECONDS
         self.sampler.weighs_children = False
@@ -173,7 +174,7 @@ class Agent:
             self.last_iteration_at = now
         try:
             explainer = self._running_explainer()
-            if sample and loop.is_due(now) and not (explainer and explainer.is_allocating):
+            if sample and loop.is_due(now):
                 self._on_one_thread(self._sample, loop)
             if done and not explainer and loop.number in self._requests:
                 self._on_one_thread(self._start_explainer, loop)
@@ -199,17 +200,17 @@ class Agent:
     def observe(self) -> None:
         """Reports a sample that belongs to no loop."""
         try:
-            is_wanted = self.is_active and self.seconds >= self._first_sample_at
-            if is_wanted and (sample := self._take_sample(0)):
-                self.send(Observed(sample))
+            if self.is_active and self.seconds >= self._first_sample_at:
+                self.send(Observed(self._take_sample(0)))
         except Exception as error:
             self.give_up(error)
 
     def recent_sample(self) -> Sample | None:
         """For a log of the job's own. There is none while tracing adds to the heap."""
-        if self.latest and self.seconds - self._latest_at < _RECENT_SECONDS:
-            return self.latest
-        return self._take_sample(0) if self.is_active else None
+        sample = self.latest
+        if not (sample and self.seconds - self._latest_at < _RECENT_SECONDS):
+            sample = self._take_sample(0) if self.is_active else None
+        return None if sample and sample.is_traced else sample
 
     def take_requests(self) -> None:
         self._requests.update({request.loop: request for request in self._link.requests()})
@@ -266,12 +267,10 @@ class Agent:
                 self._one_thread.release()
 
     def _sample(self, loop: JobLoop) -> None:
-        started = time.thread_time()  # a wait for the GIL or for a core costs the job nothing
+        started = clock.thread_seconds()  # a wait for the GIL or for a core costs the job nothing
         if loop.unit != "second":
             wait_for_devices()
         sample = self._take_sample(loop.count)
-        if sample is None:
-            return
         if (environment := describe_environment(self._instrument)) != self._environment:
             self._environment = environment
             self.send(Versions(environment))
@@ -284,36 +283,28 @@ class Agent:
         if self.recorder:
             self.recorder.mark()
         room = None if self._is_child else room_left(self._limit, self._pid)
-        self.send(Sampled(loop.number, sample, room, loop.steps, loop.warming))
+        left = self.first_epoch_left()
+        self.send(Sampled(loop.number, sample, room, loop.steps, loop.warming, left))
         self.latest_loop = loop
-        loop.sampled(sample, self.seconds, time.thread_time() - started)
+        loop.sampled(sample, self.seconds, clock.thread_seconds() - started)
         self.take_requests()
 
-    def _take_sample(self, iteration: int) -> Sample | None:
-        """Without the overhead of tracing. It is None if the explainer is allocating."""
-        raw = take_sample(self.sampler, iteration, self.seconds)
-        explainer = Agent._explainer
-        if explainer and explainer.is_allocating:
-            return None
-        if explainer and self.latest and explainer.work_periods != self._corrected_periods:
-            loop, leak = explainer.rounds.loop, explainer.request.result
-            iterations = max(0, loop.count - loop.latest.iteration) if loop.latest else 0
-            self._overhead.update(
-                leak, iterations, self.latest, self._overhead.subtracted_from(raw)
-            )
-        self._corrected_periods = explainer.work_periods if explainer else 0
-        self.latest, self._latest_at = self._overhead.subtracted_from(raw), self.seconds
+    def _take_sample(self, iteration: int) -> Sample:
+        changes = periods.changes
+        sample = take_sample(self.sampler, iteration, round(self.seconds, 4))
+        self.latest = replace(sample, tracing=periods.mark_since(changes))
+        self._latest_at = self.seconds
         return self.latest
 
     def _start_explainer(self, loop: JobLoop) -> None:
         if Agent._explainer:
-            self._sample(loop)  # this subtracts what the last explanation left behind
+            self._sample(loop)  # this shows what the last explanation left behind
         collections = _full_collections() - loop.collections_at_start
         collects = collects_garbage() and _ITERATIONS_PER_COLLECTION * collections >= loop.count
         request, loop.is_suspected = self._requests.pop(loop.number), True
         explainer = LiveExplainer(loop, request, self.send, self._budget, collects=collects)
         explainer.start(self._home, quick_counters(self.sampler))
-        Agent._explainer, self._corrected_periods = explainer, 0
+        Agent._explainer = explainer
 
     def _pause(self, explainer: LiveExplainer) -> None:
         with span("memwatch looks at the heap"):

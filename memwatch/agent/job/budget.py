@@ -1,7 +1,6 @@
 """How much tracing may slow a job down."""
 
-import time
-
+from memwatch import clock
 from memwatch.agent.job.loop import JobLoop
 
 _LEAST_SECONDS, _SHARE_OF_THE_JOB = 8.0, 0.03
@@ -16,7 +15,7 @@ class TracingBudget:
 
     @property
     def seconds(self) -> float:
-        return _LEAST_SECONDS + _SHARE_OF_THE_JOB * (time.monotonic() - self._job_started)
+        return _LEAST_SECONDS + _SHARE_OF_THE_JOB * (clock.now() - self._job_started)
 
     @property
     def is_spent(self) -> bool:
@@ -24,7 +23,7 @@ class TracingBudget:
 
     def start(self, loop: JobLoop, pace: float) -> None:
         """`pace` is the time that one iteration takes when it is not traced."""
-        self._running = loop, pace, loop.count, time.monotonic(), time.process_time()
+        self._running = loop, pace, loop.count, clock.now(), clock.processor_seconds()
 
     def stop(self) -> None:
         self._spent += self._running_cost()
@@ -37,4 +36,4 @@ class TracingBudget:
         loop, pace, count, started, processor = self._running
         # Seconds do not slow down, so the processor time that was used is the only bound.
         usual = 0 if loop.unit == "second" else (loop.count - count + 1) * pace
-        return max(0.0, min(time.monotonic() - started - usual, time.process_time() - processor))
+        return max(0.0, min(clock.now() - started - usual, clock.processor_seconds() - processor))

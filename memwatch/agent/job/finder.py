@@ -1,6 +1,7 @@
 """Finding the loops of a script that does not use memwatch itself."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 
@@ -37,6 +38,8 @@ class LoopFinder:
         self._sites: dict[_Key, _Site] = {}
         self._passes: dict[_Key, KerasLoops] = {}
         self._busiest: _Site | None = None
+        self._epochs_seen: set[_Key] = set()
+        self._first_epoch: _Key | None = None
 
     def on_call(self, what: str, caller: FrameType, unit: str = "call") -> None:
         if self._agent.is_serving:
@@ -68,6 +71,15 @@ class LoopFinder:
         if key not in self._passes and len(self._passes) < _MOST_SITES:
             self._passes[key] = KerasLoops(self._agent, method, _place(key))
         return KerasPass(self._passes[key], model) if key in self._passes else None
+
+    def on_epoch(self, data: str, caller: FrameType, left: Callable[[], float | None]) -> None:
+        key = self._key(data, caller)
+        if key == self._first_epoch:  # a loader with persistent workers uses its iterator again
+            self._first_epoch, self._agent.first_epoch_left = None, lambda: None
+        elif key not in self._epochs_seen and len(self._epochs_seen) < _MOST_SITES:
+            self._epochs_seen.add(key)
+            if self._agent.first_epoch_left() is None:  # or this one runs within another
+                self._first_epoch, self._agent.first_epoch_left = key, left
 
     def on_error(self, error: Exception) -> None:
         self._agent.give_up(error)

@@ -22,6 +22,7 @@ class KerasLoops:
         self.agent, self.method = agent, method
         self.epochs = agent.new_loop("epoch", f"epochs of {method}{place}")
         self.batches = agent.new_loop("batch", f"batches of {method}{place}")
+        self.has_run = False
 
 
 class KerasPass:
@@ -38,6 +39,8 @@ class KerasPass:
         self._began = self._batches_from = self._agent.seconds
         self._counts_batches = False
         self._output_bytes = 0
+        self._is_in_first_epoch = False
+        self._is_first_fit, loops.has_run = loops.method == "fit" and not loops.has_run, True
 
     def begin(self, epochs: int | None, steps: int | None) -> None:
         self._planned_epochs, self._steps = epochs, steps
@@ -49,6 +52,9 @@ class KerasPass:
 
     def epoch_begins(self, epoch: int) -> None:
         self._epochs_begun += 1
+        self._is_in_first_epoch = self._is_first_fit and self._epochs_begun == 1
+        if self._is_in_first_epoch:
+            self._agent.first_epoch_left = self._first_epoch_left
         if self._epochs_begun == 1:
             self._planned_epochs = self._planned_epochs and self._planned_epochs - epoch
             self._agent.restart(self._epochs, self._planned_epochs)
@@ -67,6 +73,7 @@ class KerasPass:
 
     def epoch_ends(self) -> None:
         self._end_span("epoch")
+        self._is_in_first_epoch = False
         self._agent.count(self._epochs)
 
     def batch_begins(self) -> None:
@@ -91,6 +98,7 @@ class KerasPass:
 
     def end(self, *, finished: bool) -> None:
         self._end_span(self._method)
+        self._is_in_first_epoch = False
         for loop in (self._epochs, self._batches):
             loop.stop = loop.cap = None
             self._agent.end_loop(loop, finished=finished and not self._agent.has_stopped)
@@ -99,6 +107,11 @@ class KerasPass:
         if not self._steps:
             return None
         return self._steps * (self._planned_epochs or 1) - self._batches_begun
+
+    def _first_epoch_left(self) -> float | None:
+        if not self._is_in_first_epoch:
+            return None
+        return max(0.0, 1 - self._batches_begun / self._steps) if self._steps else 0.0
 
     def _outputs(self) -> Cap:
         """`predict` keeps each batch's outputs, in order to return them."""

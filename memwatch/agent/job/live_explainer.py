@@ -16,6 +16,7 @@ from memwatch.agent.job.loop import JobLoop
 from memwatch.agent.job.process_copy import ProcessCopy, why_no_copy
 from memwatch.agent.job.rounds import Rounds
 from memwatch.agent.job.threads import AgentThread
+from memwatch.agent.job.tracing_periods import periods
 from memwatch.agent.peak_tracing import peak_tracer
 from memwatch.explain.allocations import ExplanationAbandoned, RoundsEnded, TracerUnavailable
 from memwatch.explain.driver import explain
@@ -62,12 +63,8 @@ class LiveExplainer(Host):
         self._thread = AgentThread()
         self.rounds = Rounds(loop, request.result.pace, self._sleep, self._thread.wake)
         self.finished = threading.Event()
-        self.is_allocating = False
-        """Whether memwatch's own allocations would spoil a sample."""
-        self.work_periods = 0
-        """How often it has begun to allocate. The next sample has to be corrected for each."""
         self._is_profiled = _may_be_profiled(loop)
-        self._is_tracing = self._is_cancelled = self._has_checked_caps = False
+        self._is_tracing = self._has_traced = self._is_cancelled = self._has_checked_caps = False
         self._copies: list[ProcessCopy] = []
         self._least_room = max(_LEAST_ROOM, _ROOM_SHARE * memory_limit())
         self._room_checked = 0.0
@@ -104,8 +101,9 @@ class LiveExplainer(Host):
         self.rounds.wait_for_pause()
         self.send(Announced(f"memory is growing; tracing {what}, which slows the job for a moment"))
         started = time.monotonic()
-        self._start_allocating()
-        self._is_tracing, self.rounds.collects = True, self._collects
+        periods.set_running(True)
+        self._is_tracing = self._has_traced = True
+        self.rounds.collects = self._collects
         self._budget.start(self.rounds.loop, self.request.result.pace)
         try:
             yield
@@ -141,13 +139,12 @@ class LiveExplainer(Host):
         deadline = time.monotonic() + (self._seconds_to_spare() if briefly else _WALK_SECONDS * 3)
         if not copy.is_done and time.monotonic() < deadline:
             self.rounds.resume()
-            self.is_allocating = self._is_tracing
+            periods.set_running(self._is_tracing)
             try:
                 while not copy.is_done and time.monotonic() < deadline:
                     self._sleep()
             finally:
-                if self.work_periods:
-                    self._start_allocating()
+                periods.set_running(self._has_traced)
         return copy.is_done
 
     def _run(self, home: object, counters: Counters) -> None:
@@ -170,9 +167,9 @@ class LiveExplainer(Host):
             self.rounds.resume()
             for copy in self._copies:
                 copy.close()
-            if self.work_periods:
+            if self._has_traced:
                 return_freed_memory()
-            self.is_allocating = False
+            periods.set_running(False)
             self.finished.set()
 
     def _choose_how_to_walk(self) -> None:
@@ -197,10 +194,6 @@ class LiveExplainer(Host):
         if loop.planned and loop.planned - loop.count < _AMPLE_STRIDES * self.request.stride:
             return 0.0
         return min(_SOON_SECONDS, _SOON_SHARE * (leak.linear_over or 0) * leak.pace + _POLL_SECONDS)
-
-    def _start_allocating(self) -> None:
-        self.is_allocating = True
-        self.work_periods += 1
 
     def _sleep(self) -> None:
         self._thread.sleep(_POLL_SECONDS)

@@ -86,6 +86,8 @@ class JobLoop:
         self._next_count, self._next_time = self.count + iterations, now + gap
 
     def _has_begun_to_grow(self, before: Sample, after: Sample, now: float) -> bool:
+        if after.is_traced or after.tracing != before.tracing:
+            return False  # the gain may be the tracer's
         gain = after.live - before.live
         rate, usual = gain / max(1, after.iteration - before.iteration), self._usual_rate
         self._usual_rate = max(rate, (usual + abs(rate)) / 2)

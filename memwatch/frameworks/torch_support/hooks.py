@@ -6,7 +6,9 @@ there. So each hook is marked as code to skip, and does nothing while compiled c
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from memwatch.frameworks.hooks import Listener, contained, hook_call, this_thread
@@ -23,9 +25,15 @@ def hook_torch(torch: Any, listener: Listener) -> None:
         if not (is_compiling() or compiler() is not None or this_thread.is_in_call):
             contained(listener, listener.on_call, "an optimizer's step", sys._getframe(1))
 
-    def hook(kind: Any, method: str, what: str, unit: str = "call") -> None:
+    def after_iter(loader: Any, iterator: Any, caller: FrameType) -> None:
+        if torch.is_grad_enabled() and isinstance(iterator, loaders._BaseDataLoaderIter):
+            batches = _length(loader)
+            left = functools.partial(_share_left, weakref.ref(iterator), batches)
+            listener.on_epoch(f"{batches} batches", caller, left)
+
+    def hook(kind: Any, method: str, what: str, unit: str = "call", after: Any = None) -> None:
         plain = getattr(kind, method)
-        hook_call(kind, method, what, listener, unit=unit)
+        hook_call(kind, method, what, listener, unit=unit, after=after)
         reporting = getattr(kind, method)
 
         @functools.wraps(plain)
@@ -46,8 +54,26 @@ def hook_torch(torch: Any, listener: Listener) -> None:
     _never_compile(frames, before_step)
     _hook_optimizers(sys.modules["torch.optim.optimizer"], before_step)
     hook(torch.nn.Module, "__call__", "a module")
-    hook(loaders.DataLoader, "__iter__", "a DataLoader", "epoch")
+    hook(loaders.DataLoader, "__iter__", "a DataLoader", "epoch", after_iter)
     hook(loaders._BaseDataLoaderIter, "__next__", "a DataLoader", "batch")
+
+
+def _length(loader: Any) -> int | None:
+    """A sampler of the job's own is not asked, because it might shuffle in order to answer."""
+    samplers = [each for each in (loader.sampler, loader.batch_sampler) if each is not None]
+    if not all(type(each).__module__.startswith("torch.") for each in samplers):
+        return None
+    try:
+        return len(samplers[-1])
+    except (TypeError, NotImplementedError):  # an iterable dataset
+        return None
+
+
+def _share_left(iterator: Callable[[], Any], batches: int | None) -> float | None:
+    done = getattr(iterator(), "_num_yielded", None)
+    if done is None or (batches and done >= batches):
+        return None
+    return 1 - done / batches if batches else 0.0
 
 
 def _hook_optimizers(module: Any, before_step: Callable[..., None]) -> None:
