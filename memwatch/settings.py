@@ -38,10 +38,10 @@ _SCENARIO: dict[str, Any] = {
     **dict.fromkeys(("epochs", "iterations"), int),
     **dict.fromkeys(("budget", "timeout"), _Seconds),
     **dict.fromkeys(("tolerance", "max-memory", "max-rss-growth"), _Size),
-    **dict.fromkeys(("strict", "allow-known", "explain", "clear-session"), bool),
+    **dict.fromkeys(("strict", "allow-known", "explain", "keys", "clear-session"), bool),
     "preset": str,
 }
-_JOB: dict[str, Any] = {"tolerance": str | float, "limit": _Size, "explain": bool}
+_JOB: dict[str, Any] = {"tolerance": str | float, "limit": _Size, "explain": bool, "keys": bool}
 _COMMANDS: dict[str, dict[str, Any]] = {
     "watch": _JOB | {"fail-on-leak": bool, "stop-before-limit": bool},
     "soak": _JOB

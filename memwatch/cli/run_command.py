@@ -9,6 +9,10 @@ from memwatch.cli import outputs
 from memwatch.cli.parameters import PATH, SECONDS, SIZE
 from memwatch.model.options import Preset
 
+keys_option = click.option(
+    "--keys/--no-keys", default=None, help="Show a few keys of a dict that grows.  [default: on]"
+)
+
 
 @click.command("run")
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")

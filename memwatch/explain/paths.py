@@ -20,10 +20,20 @@ _PLAIN_ATTRIBUTES: dict[type, tuple[str, ...]] = {
     types.BuiltinMethodType: ("__self__",),
 }
 
+_shows_keys = True
+
 
 class Link(NamedTuple):
     name: str
     text: str
+    hidden_text: str = ""
+    """What `text` would be, if it has a key that may not be shown."""
+
+
+def show_keys(is_allowed: bool) -> None:
+    """For the whole process. Where keys may not be shown, a path gives their positions."""
+    global _shows_keys
+    _shows_keys = is_allowed
 
 
 def path_to(tree: HeapTree, node: int) -> list[Link]:
@@ -87,9 +97,12 @@ def _edges(value: Any, *, is_module: bool) -> Iterator[tuple[object, Link]]:
 
 def _items(value: Any) -> Iterator[tuple[object, Link]]:
     if is_a(value, dict):
-        for key, item in list(dict.items(value)):
+        for position, (key, item) in enumerate(list(dict.items(value))):
             shown = repr(key)[:60] if _is_plain(key) else f"<{type_name(key)}>"
-            yield item, Link(key if type(key) is str else f"[{shown}]", f"[{shown}]")
+            if _shows_keys or not _is_plain(key):
+                yield item, Link(key if type(key) is str else f"[{shown}]", f"[{shown}]")
+            else:
+                yield item, Link(f"[<key {position}>]", f"[<key {position}>]", f"[{shown}]")
             yield key, Link("<key>", ".<key>")
     for kind in (list, tuple, collections.deque):
         if is_a(value, kind):

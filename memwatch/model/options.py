@@ -66,6 +66,8 @@ class Options(Struct, frozen=True, kw_only=True):
     explain_expected: bool = True
     fingerprints: bool = False
     """Whether a baseline needs the causes of every leak, even if no explanation is wanted."""
+    keys: bool = True
+    """Whether results may show the keys of dicts, which can be the data of the user's users."""
     tensor_log: bool = False
     peak: bool = False
 

@@ -1,4 +1,4 @@
-"""Writable mappings that no file on disk backs: memory that bypasses the heap."""
+"""Memory that bypasses the heap: anonymous mappings, and the pages of mapped files."""
 
 import contextlib
 import mmap
@@ -6,6 +6,7 @@ import os
 import re
 import struct
 import sys
+from collections import Counter
 from collections.abc import Iterable
 
 if sys.platform != "win32":
@@ -23,6 +24,50 @@ _ANONYMOUS = re.compile(
     rb"(|\[heap\]|\[anon.*|/dev/zero.*|/dev/shm/.*|/memfd:.*|/SYSV.*)$",
     re.MULTILINE,
 )
+_FILE_PAGES = re.compile(rb"^RssFile:\s*(\d+) kB", re.MULTILINE)
+_FILE_REGION = re.compile(rb"[0-9a-f]+-[0-9a-f]+ \S+ \S+ \S+ \d+ *(.*)")
+_NOT_DATA = re.compile(rb"\.so(\.|$)|^/(dev/|memfd:|SYSV)|^(?!/)")
+_NOTABLE_FILE_PAGES = 16 << 20
+
+
+class MappedFiles:
+    """The pages of mapped files that are resident. They count in RSS, but can be dropped."""
+
+    def __init__(self) -> None:
+        self._first = _file_pages() or 0
+        self._next_look = _NOTABLE_FILE_PAGES
+        self._largest: str | None = None
+
+    def read(self) -> tuple[int | None, str | None]:
+        """Their size, and the data file with the most of them once they have grown notably."""
+        size = _file_pages()
+        # The kernel walks every page table to list them by file, so that is done seldom.
+        if size and size - self._first >= self._next_look:
+            self._next_look = (size - self._first) * 5 // 4
+            self._largest = _largest_data_file()
+        return size, self._largest
+
+
+def _file_pages() -> int | None:
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb", buffering=0) as status:
+        if found := _FILE_PAGES.search(status.read()):
+            return int(found[1]) << 10
+    return None
+
+
+def _largest_data_file() -> str | None:
+    sizes: Counter[bytes] = Counter()
+    name = b""
+    with contextlib.suppress(OSError), open("/proc/self/smaps", "rb") as regions:
+        for line in regions:
+            if line.startswith(b"Rss:") and not _NOT_DATA.search(name):
+                sizes[name] += int(line.split()[1]) << 10
+            elif not line[:1].isupper() and (region := _FILE_REGION.match(line)):
+                name = region[1]
+    for name, size in sizes.most_common(1):
+        if size >= _NOTABLE_FILE_PAGES / 2:
+            return name.decode(errors="replace")
+    return None
 
 
 def anonymous_bytes(*, without_glibc_heaps: bool, without_stacks: bool = False) -> int | None:
