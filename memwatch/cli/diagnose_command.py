@@ -10,8 +10,9 @@ from typing import BinaryIO
 import click
 
 from memwatch.cli import outputs
-from memwatch.cli.parameters import PATH, SIZE, UNIT
+from memwatch.cli.parameters import PATH, SIZE
 from memwatch.errors import MemwatchError
+from memwatch.units import parse_size_unit
 from memwatch.version import __version__
 
 
@@ -22,7 +23,7 @@ from memwatch.version import __version__
     "--tolerance", type=SIZE, default=0, help="Accept this much per sample, epoch or allocation."
 )
 @click.option("--column", metavar="NAME", help="The column or metric that holds the memory.")
-@click.option("--unit", type=UNIT, help="That column's unit, such as MiB, where it states none.")
+@click.option("--unit", help="That column's unit, such as MiB or %, where it states none.")
 @click.option("--time-column", metavar="NAME", help="The column that holds the time or the step.")
 @click.option(
     "--by",
@@ -38,7 +39,7 @@ def diagnose_command(
     limit: float | None,
     tolerance: float,
     column: str | None,
-    unit: float | None,
+    unit: str | None,
     time_column: str | None,
     by: tuple[str, ...],
     json_file: Path | None,
@@ -59,13 +60,17 @@ def diagnose_command(
     from memwatch.sources.logs.curves import Choices
     from memwatch.sources.logs.reader import LogReader
 
+    try:
+        size = None if unit in (None, "%") else parse_size_unit(unit or "")
+    except MemwatchError as error:
+        raise MemwatchError(f"--unit: {error}") from None
     delivery = outputs.Outputs(json_file, report, verbose=verbose, inputs=(log,))
     options = Options().updated(tolerance=tolerance)
     ceiling = (memory_limit(), "this machine's memory") if limit is None else (limit, "the limit")
     environment = Environment(python=platform.python_version(), memwatch=__version__)
     with _opened(log) as (stream, name), _progress(log) as on_read:
         started = Started.of("log", name, options, environment, Limit(*ceiling))
-        choices = Choices(column, unit, time_column, by, limit)
+        choices = Choices(column, size, time_column, by, limit, is_percentage=unit == "%")
         results = diagnose_log(LogReader(stream, started, choices, on_read), options)
     return delivery.deliver(Run(environment=environment, results=results))
 

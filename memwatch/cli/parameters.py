@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from memwatch.errors import MemwatchError
-from memwatch.units import parse_seconds, parse_share, parse_size, parse_size_unit
+from memwatch.units import parse_seconds, parse_share, parse_size
 
 
 class _Quantity(click.ParamType):  # type: ignore[type-arg]  # generic only in newer versions
@@ -32,5 +32,4 @@ TOLERANCE = _Quantity("size|percent", _parse_tolerance)
 SIZE = _Quantity("size", parse_size)
 SECONDS = _Quantity("time", parse_seconds)
 SHARE = _Quantity("percent", parse_share)
-UNIT = _Quantity("unit", parse_size_unit)
 PATH = click.Path(path_type=Path, readable=False)  # the library's own checks say more

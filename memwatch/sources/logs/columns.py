@@ -10,7 +10,7 @@ from memwatch.errors import MemwatchError
 from memwatch.sources.logs import names
 from memwatch.sources.logs.cells import number_and_unit
 from memwatch.sources.logs.clocks import Clock, positions
-from memwatch.sources.logs.curves import Choices, Unit
+from memwatch.sources.logs.curves import Choices, Meaning, Unit
 from memwatch.sources.logs.table import Table
 
 _LABEL = re.compile(
@@ -33,7 +33,7 @@ class Column:
     """The one that its title states."""
     is_named: bool
     """Whether its title or the user says that it is memory. Otherwise its cells have to."""
-    limit: "Column | None" = None
+    meaning: Meaning
     cell_units: set[str] = field(default_factory=set)
     """Those seen so far."""
 
@@ -91,36 +91,39 @@ def repeating_label(groups: list[list[list[str]]], candidates: list[int]) -> int
 
 
 def memory_columns(table: Table, others: set[int], choices: Choices, name: str) -> list[Column]:
-    """Those that may hold memory. One that is empty in the sample is told by its later cells."""
-    columns = [
-        Column(index, title, names.stated_unit(title), names.meaning(title) == "memory")
-        for index, title in enumerate(table.header)
-        if title
-    ]
-    limits = [column for column in columns if names.meaning(column.title) == "limit"]
+    """Those that may hold memory, and then those that may hold its limit or the page cache.
+
+    One that is empty in the sample is told by its later cells.
+    """
+    columns = [_column(table, index) for index, title in enumerate(table.header) if title]
+    usable = [c for c in columns if c.index not in others and c.meaning in ("memory", "unknown")]
     if choices.column is not None:
         index = table.index_of(choices.column, name)
-        chosen = [column for column in columns if column.index == index]
-        chosen[0].is_named = True
+        chosen = [_column(table, index, is_chosen=True)]
+        columns = [c for c in columns if c.index != index and c.meaning == "limit"]
     else:
-        usable = [
-            column
-            for column in columns
-            if column.index not in others and names.meaning(column.title) in ("memory", "unknown")
-        ]
         chosen = [column for column in usable if _may_be_memory(table, column)]
         if not any(table.cells(column.index) for column in chosen):
             values = [column for column in usable if _is_a_value(table, column, choices)]
             for column in values:
                 column.is_named = True
             chosen += [column for column in values if column not in chosen]
+            chosen += [column for column in columns if column.meaning == "share"]
     if not chosen:
         raise no_memory_column(table, others, name)
-    for column in chosen:
-        column.cell_units = set(filter(_SURE_SIZE_UNIT.fullmatch, cell_units(table, column.index)))
-        fitting = [limit for limit in limits if _place(limit.title) == _place(column.title)]
-        column.limit = fitting[0] if len(fitting) == 1 else None
-    return chosen
+    return chosen + [column for column in columns if column.meaning in ("limit", "cache")]
+
+
+def _column(table: Table, index: int, *, is_chosen: bool = False) -> Column:
+    title, units = table.header[index], cell_units(table, index)
+    meaning, sizes = names.meaning(title), set(filter(_SURE_SIZE_UNIT.fullmatch, units))
+    is_percentage = "%" in units or (is_chosen and "percent" in names.words(title))
+    if (is_chosen and meaning != "share") or (meaning == "share" and sizes):
+        meaning = "memory"
+    if meaning == "memory" and is_percentage and not sizes:
+        meaning = "share"
+    is_named = meaning in ("memory", "share")
+    return Column(index, title, names.stated_unit(title), is_named, meaning, sizes)
 
 
 def no_memory_column(table: Table, others: set[int], name: str) -> MemwatchError:
@@ -158,9 +161,3 @@ def _is_a_value(table: Table, column: Column, choices: Choices) -> bool:
     is_large = any(re.fullmatch(r"\d{8,}(\.\d+)?", cell) for cell in cells)
     is_series = names.is_pod(column.title) or column.title.startswith("{")
     return is_series and (is_large or bool(choices.unit) or not cells)
-
-
-def _place(title: str) -> tuple[bool, list[str]]:
-    """Whether it is on a card, and the number of that card."""
-    on_gpu = names.is_on_gpu(title)
-    return on_gpu, re.findall(r"\d+", title) if on_gpu else []

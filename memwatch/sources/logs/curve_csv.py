@@ -30,7 +30,6 @@ class _Series:
         self.curves = [(column, Curve(column.title, labels)) for column in chosen]
         self.progress: Progress | None = None
         self.restarts: list[float] = []
-        self.last_row: Row = ()
 
 
 class CsvReader:
@@ -44,7 +43,9 @@ class CsvReader:
         self._columns = columns.memory_columns(table, self._used(), choices, name)
         # A column that is empty so far, such as one for remarks, may never hold memory.
         expected = (
-            c.is_named or names.is_pod(c.title) or c.unit or c.cell_units for c in self._columns
+            c.is_named or names.is_pod(c.title) or c.unit or c.cell_units
+            for c in self._columns
+            if c.meaning not in ("limit", "cache")
         )
         self._curves_in_a_row = max(1, sum(map(bool, expected)))
         self._cards = 1
@@ -70,7 +71,6 @@ class CsvReader:
                 key = (str(rows % cards),) if cards > 1 else tuple([row[i] for i in labels])
                 series = known.get(key) or self._series_of(key)
             rows += 1
-            series.last_row = row
             if series.progress:
                 at = series.progress.position(at)
             is_readable = True
@@ -79,7 +79,7 @@ class CsvReader:
                 try:
                     if cell:
                         number, suffix = number_and_unit(cell, mark)
-                        if suffix or column.cell_units:
+                        if column.cell_units or (suffix and column.meaning != "share"):
                             number = _in_title_unit(column, number, suffix, self._choices.unit)
                         curve.envelope.add(at, number)
                 except ValueError:
@@ -146,7 +146,9 @@ class CsvReader:
                 curve.limit = size_in_bytes(*limit)
                 curve.envelope.add(at, _in_title_unit(column, *used, None))
                 return True
-        return is_gap(cell) or not (column.is_named or columns.has_size_units(column.cell_units))
+        if is_gap(cell) or column.meaning in ("limit", "cache"):
+            return True
+        return not (column.is_named or columns.has_size_units(column.cell_units))
 
     def _result(self, oddities: Oddities, rows: int) -> CurveFile:
         table, clock = self._table, self._clock
@@ -156,23 +158,24 @@ class CsvReader:
             for column, curve in series.curves
             if len(curve.envelope) and self._describe(column, curve, series)
         ]
+        memory = [pair for pair in found if pair[1].meaning in ("memory", "share")]
         for oddity in oddities.summary():
-            if oddity.count > max(2, _UNREADABLE_SHARE * rows) or not found:
+            if oddity.count > max(2, _UNREADABLE_SHARE * rows) or not memory:
                 raise MemwatchError(
                     f"{self._name}, line {oddity.first_line:,}: this and {oddity.count - 1:,} more "
                     "rows have no readable time or size; write times as seconds or ISO 8601, "
                     "give --unit for bare figures, or choose with --time-column and --column"
                 )
-        check_series_count(len(found), self._name)
-        if not found:
+        check_series_count(len(memory), self._name)
+        if not memory:
             if empty := [c.title for c in self._columns if c.is_named and not table.cells(c.index)]:
                 raise MemwatchError(
                     f"{self._name}: column {empty[0]!r} has no figures; export it again, "
                     "or choose another with --column"
                 )
             raise columns.no_memory_column(table, self._used(), self._name)
-        if any(column.is_named for column, _ in found):
-            for column, curve in found:
+        if any(column.is_named for column, _ in memory):
+            for column, curve in memory:
                 curve.may_be_other_bytes = not (column.is_named or names.suggests_use(column.title))
         used = self._used() | {column.index for column, _ in found}
         left_out = [
@@ -188,12 +191,15 @@ class CsvReader:
         return file
 
     def _describe(self, column: Column, curve: Curve, series: _Series) -> bool:
-        """Fills in what is known only after the last row. Returns whether it is memory."""
+        """Fills in what is known only after the last row. Returns whether it is of use."""
         labels = {names.words(title): value for title, value in series.labels.items()}
         metric = labels.get("metric") or labels.get("metric name")
-        if metric and self._choices.column is None and names.meaning(metric) != "memory":
-            return False
-        if not (column.is_named or column.unit or columns.has_size_units(column.cell_units)):
+        curve.metric = names.with_kind(metric or column.title, series.labels)
+        curve.meaning = "memory" if column.meaning == "unknown" else column.meaning
+        if curve.metric != column.title and self._choices.column is None:
+            curve.meaning = names.meaning(curve.metric)
+        is_size = column.is_named or column.unit or columns.has_size_units(column.cell_units)
+        if curve.meaning in ("other", "unknown") or (column.meaning == "unknown" and not is_size):
             return False
         curve.restarts = series.restarts
         curve.on_gpu = names.is_on_gpu(metric or column.title) or (
@@ -204,13 +210,6 @@ class CsvReader:
         if column.cell_units:
             spelled = " and ".join(sorted(map(unit_name, column.cell_units)))
             curve.unit = Unit(spelled, column.unit.bytes if column.unit else 1, is_in_cells=True)
-        if column.limit:
-            with contextlib.suppress(ValueError):
-                cell = series.last_row[column.limit.index]
-                number, suffix = number_and_unit(cell, self._table.decimal_mark)
-                unit = column.limit.unit or curve.unit
-                scale = unit.bytes if unit else self._choices.unit or 1
-                curve.limit = size_in_bytes(number, suffix) if suffix else number * scale
         return True
 
 

@@ -1,13 +1,18 @@
 """What the reader of every curve format returns."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from memwatch.errors import MemwatchError
 from memwatch.model import Oddity
 from memwatch.sources.logs.envelope import Envelope
 
 MOST_SERIES = 500
+RESOLUTION, RESOLUTION_SHARE = 4 << 20, 0.01
+"""A curve shows RSS, which moves by this much without any new allocation."""
+
+Meaning = Literal["memory", "share", "limit", "cache", "other", "unknown"]
+"""A share is memory in use as a percentage or a fraction. The cache is the kernel's page cache."""
 
 
 class Unit(NamedTuple):
@@ -26,6 +31,8 @@ class Choices:
     time_column: str | None = None
     by: tuple[str, ...] = ()
     limit: float | None = None
+    is_percentage: bool = False
+    """Whether the unit is `%`."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -48,6 +55,14 @@ class Curve:
     """Whether only its unit suggests that it is memory."""
     restarts: list[float] = field(default_factory=list)
     """Where its count of epochs or its elapsed time started again."""
+    meaning: Meaning = "memory"
+    metric: str = ""
+    """What was measured. It is the column's title, unless a label names it."""
+    place: dict[str, str] = field(default_factory=dict)
+    """All its labels, where `labels` has only those that differ between the series."""
+
+    def __post_init__(self) -> None:
+        self.metric = self.metric or self.column
 
 
 @dataclass

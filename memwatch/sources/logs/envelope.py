@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from memwatch.judge import thresholds
 from memwatch.judge.rate import Values
 from memwatch.model.series import thin
 
 _BATCH, _MOST_NEW = 2_048, 512
 _OLDER_POINTS = 1_000
 _MOST_GAPS = 1_000
+_GAP_FACTOR, _GAP_QUANTILE = 1.9, 0.75
+"""One missing row doubles the interval. The upper quartile allows for uneven sampling."""
 
 Gap = tuple[float, float]
 """The positions of the points before it and after it."""
@@ -128,6 +129,6 @@ def _find_gaps(at: Values) -> list[Gap]:
     if not steps.any():
         return []
     moves = np.sort(steps[steps > 0])
-    usual = moves[int(thresholds.GAP_QUANTILE * (len(moves) - 1))]
-    places = np.flatnonzero(steps > thresholds.GAP_FACTOR * usual)
+    usual = moves[int(_GAP_QUANTILE * (len(moves) - 1))]
+    places = np.flatnonzero(steps > _GAP_FACTOR * usual)
     return list(zip(at[places].tolist(), at[places + 1].tolist(), strict=True))

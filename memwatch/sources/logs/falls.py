@@ -5,13 +5,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from memwatch.judge import thresholds
 from memwatch.judge.rate import Values
 from memwatch.model.log_findings import Fall
 from memwatch.sources.logs.envelope import Points
 
 _FEWEST_POINTS = 8
 _FEWEST_AFTER_A_RESTART = 3
+_EXIT_SHARE = 1 / 20
+"""A fall within this last part of a curve may be the process freeing memory as it exits."""
+_LEAST_FALL_RESOLUTIONS, _LEAST_FALL_NOISE = 4, 6
+"""A fall is this many times the resolution, and this many times the usual move between rows."""
+_FALL_SHARE_OF_LARGEST = 1 / 2
+"""Restarts give back similar amounts. Smaller falls are phases of the work, such as validation."""
+_LONGEST_RUNS_JUDGED = 5
+"""Of the runs between falls, these are enough for a majority. Each costs a fit."""
 
 
 def find_falls(points: Points, restarts: Sequence[float], resolution: float) -> dict[int, Fall]:
@@ -21,13 +28,13 @@ def find_falls(points: Points, restarts: Sequence[float], resolution: float) -> 
         return {}
     drops = np.concatenate(([0], -np.diff(values)))
     least = max(
-        thresholds.LEAST_FALL_RESOLUTIONS * resolution,
-        thresholds.LEAST_FALL_NOISE * float(np.median(np.abs(drops + np.median(-drops)))),
+        _LEAST_FALL_RESOLUTIONS * resolution,
+        _LEAST_FALL_NOISE * float(np.median(np.abs(drops + np.median(-drops)))),
     )
     after_gaps = set(np.searchsorted(at, [end for _, end in points.gaps]).tolist())
     new = {index for index in np.searchsorted(at, restarts).tolist() if 0 < index < len(at)}
     # A process frees its memory as it exits, and that fall may be the largest.
-    closing = len(at) - max(_FEWEST_AFTER_A_RESTART, int(thresholds.EXIT_SHARE * len(at)))
+    closing = len(at) - max(_FEWEST_AFTER_A_RESTART, int(_EXIT_SHARE * len(at)))
     lasting = _lasting_falls(points, drops, least)
     largest = max((size for index, size in lasting.items() if index <= closing), default=0)
     indexes = {
@@ -35,7 +42,7 @@ def find_falls(points: Points, restarts: Sequence[float], resolution: float) -> 
         for index, size in lasting.items()
         if largest
         and index <= len(at) - _FEWEST_AFTER_A_RESTART
-        and (size >= thresholds.FALL_SHARE_OF_LARGEST * largest or _is_near(index, after_gaps))
+        and (size >= _FALL_SHARE_OF_LARGEST * largest or _is_near(index, after_gaps))
         and not _is_near(index, new)
     }
     return {
@@ -56,8 +63,8 @@ def runs_to_judge(points: Points, falls: Sequence[int]) -> list[tuple[int, int]]
     is_whole = points.is_whole
     whole = [(start, end) for start, end in runs if is_whole[start] and is_whole[end - 1]]
     last = runs[-1]
-    runs = whole if len(whole) >= thresholds.LONGEST_RUNS_JUDGED else runs
-    longest = sorted(runs, key=lambda run: run[0] - run[1])[: thresholds.LONGEST_RUNS_JUDGED]
+    runs = whole if len(whole) >= _LONGEST_RUNS_JUDGED else runs
+    longest = sorted(runs, key=lambda run: run[0] - run[1])[:_LONGEST_RUNS_JUDGED]
     highest = max(runs, key=lambda run: points.values[run[0] : run[1]].max())
     return sorted({*longest, highest, last})
 

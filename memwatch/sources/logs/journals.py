@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from memwatch.judge import thresholds
 from memwatch.judge.rate import Values
 from memwatch.model import Instrument, LogFindings, Sample, SignalName
 from memwatch.model.events import Limit, LogRead, LoopStarted, Sampled, Started
 from memwatch.model.journal import Journal
 from memwatch.model.series import CAPACITY
+from memwatch.sources.logs.curves import RESOLUTION, RESOLUTION_SHARE
 from memwatch.sources.logs.envelope import Points
 from memwatch.sources.logs.falls import find_falls, runs_to_judge, shows_every_fall
 from memwatch.sources.logs.ledger import Ledger
@@ -18,6 +18,8 @@ from memwatch.sources.logs.series import Series
 
 # A file of samples does not name its allocator, so it gets the resolutions of glibc.
 _SAVED_SAMPLES = Instrument("unknown", 4 << 10, resolution_per_thread=8 << 10)
+_KILLED_LIMIT_SHARE = 0.9
+"""A stated limit is believed unless the curve goes well above it."""
 
 
 def ledger_journal(started: Started, ledger: Ledger, findings: LogFindings) -> Journal:
@@ -41,7 +43,7 @@ def curve_journal(
     """`counts` is what the positions count, or None for seconds. `limit` is the user's."""
     points, curve = series.points, series.curve
     peak = points.values.max(initial=0)
-    if limit is None and curve.limit and curve.limit >= thresholds.KILLED_LIMIT_SHARE * peak:
+    if limit is None and curve.limit and curve.limit >= _KILLED_LIMIT_SHARE * peak:
         limit, source = curve.limit, "the card's memory" if curve.on_gpu else "the file's limit"
         started = replace(started, limit=Limit(limit, source))
     elif limit is None and curve.on_gpu:
@@ -72,7 +74,7 @@ def curve_journal(
 
 def curve_resolution(points: Points) -> int:
     level = np.median(points.lowest(CAPACITY)[1]) if len(points.at) else 0
-    return max(thresholds.CURVE_RESOLUTION, int(thresholds.CURVE_RESOLUTION_SHARE * level))
+    return max(RESOLUTION, int(RESOLUTION_SHARE * level))
 
 
 def samples_journal(started: Started, samples: Sequence[Sample]) -> Journal:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from memwatch.errors import MemwatchError
-from memwatch.judge import thresholds
 from memwatch.sources.logs import names
-from memwatch.sources.logs.curves import Choices, Curve, CurveFile, Unit
+from memwatch.sources.logs.companions import memory_curves
+from memwatch.sources.logs.curves import RESOLUTION, Choices, Curve, CurveFile, Unit
 from memwatch.sources.logs.envelope import Points
 from memwatch.units import format_size
 
@@ -16,6 +16,16 @@ _SURELY_NO_MIB = 10_000_000  # no process has that many MiB
 _MOST_KIB = 1 << 30  # nor a TiB
 _MOST_PERCENT = 100
 _LAST_PARTS = re.compile(r"(-[a-z0-9]{8,10})?-[a-z0-9]+$")
+
+_SUCCESSOR_OVERLAP = 0.1
+"""Monitoring reports a dead pod for some minutes, so its successor may overlap it by this share."""
+_MOST_INTERLEAVED, _INTERLEAVED_FACTOR = 16, 4
+"""Rows are several series if each is this much closer to the one a few rows back than to the last.
+
+A machine seldom has more cards or ranks than that.
+"""
+_SAWTOOTH_RISING_SHARE = 0.7
+"""Evenly timed rows that repeat, and rise this often, are one sawtooth and not several series."""
 
 
 @dataclass
@@ -37,26 +47,31 @@ class Series:
 
 def series_of(file: CurveFile, choices: Choices, name: str) -> list[Series]:
     """Adds the columns that turn out to be percentages to the file's `left_out`."""
-    bare = [curve for curve in file.curves if curve.unit is None]
+    curves = memory_curves(file, choices.unit)
+    bare = [curve for curve in curves if curve.unit is None]
     highest: dict[str, float] = {}
-    points = [_without_zeros(curve.envelope.points()) for curve in file.curves]
-    for curve, found in zip(file.curves, points, strict=True):
-        key = _quantity(curve)
+    points = [_without_zeros(curve.envelope.points()) for curve in curves]
+    for curve, found in zip(curves, points, strict=True):
+        # The curves of one metric have one unit.
+        key = f"{curve.column} {curve.metric}"
         highest[key] = max(highest.get(key, 0), float(found.values.max(initial=0)))
     series = []
-    for curve, found in zip(file.curves, points, strict=True):
-        unit, most = curve.unit, highest[_quantity(curve)]
-        if unit is None and most <= _MOST_PERCENT and len(bare) < len(file.curves):
+    for curve, found in zip(curves, points, strict=True):
+        unit, most = curve.unit, highest[f"{curve.column} {curve.metric}"]
+        if unit is None and most <= _MOST_PERCENT and len(bare) < len(curves):
             file.left_out = list(dict.fromkeys([*file.left_out, curve.column]))
             continue
+        if curve.meaning == "share" or (choices.is_percentage and unit is None):
+            unit = _unit_of_a_share(curve, most, choices, name)
         # Where some columns state their unit, the flag is for the others.
-        if choices.unit and (unit is None or not (bare or unit.is_in_cells)):
+        elif choices.unit and (unit is None or not (bare or unit.is_in_cells)):
             unit = Unit(f"units of {format_size(choices.unit)}, from --unit", choices.unit)
         may_be_kib = unit is None and most < _MOST_KIB
         if unit is None and most < _SURELY_NO_MIB:
+            example = "MiB" if most > _MOST_PERCENT else "GiB, or --unit % for a percentage"
             raise MemwatchError(
                 f"{name}: column {curve.column!r} does not say what unit it is in; "
-                "give one, such as --unit MiB"
+                f"give one, such as --unit {example}"
             )
         unit = unit or Unit("bare figures, taken as bytes", 1)
         one = Series(curve, _label(curve), unit.name, found, list(curve.restarts), may_be_kib)
@@ -64,16 +79,28 @@ def series_of(file: CurveFile, choices: Choices, name: str) -> list[Series]:
     return _joined(series)
 
 
+def _unit_of_a_share(curve: Curve, most: float, choices: Choices, name: str) -> Unit:
+    whole = choices.limit or curve.limit
+    if not whole:
+        raise MemwatchError(
+            f"{name}: column {curve.column!r} is a percentage, not a size; "
+            "give the memory that 100% stands for, such as --limit 2GiB"
+        )
+    if most <= 1 and not (choices.is_percentage or "percent" in names.words(curve.metric)):
+        return Unit(f"fractions of {format_size(whole)}", whole)
+    return Unit(f"percent of {format_size(whole)}", whole / 100)
+
+
 def interleaved(series: Series, resolution: float) -> list[Series]:
     """The series that its latest rows would be, if they take turns and nothing names them."""
     at, values = series.curve.envelope.latest()
     scale, steps = series.scale, np.abs(np.diff(at))
     is_even = len(at) < 2 or np.median(steps) > steps.mean() / 2
-    if is_even and (np.diff(values) > 0).sum() > thresholds.SAWTOOTH_RISING_SHARE * len(at):
+    if is_even and (np.diff(values) > 0).sum() > _SAWTOOTH_RISING_SHARE * len(at):
         return []
-    for count in range(2, min(thresholds.MOST_INTERLEAVED, len(at) // 8) + 1):
+    for count in range(2, min(_MOST_INTERLEAVED, len(at) // 8) + 1):
         to_last, to_own = (scale * np.abs(values[n:] - values[:-n]).mean() for n in (1, count))
-        if to_last > thresholds.INTERLEAVED_FACTOR * to_own + resolution / count:
+        if to_last > _INTERLEAVED_FACTOR * to_own + resolution / count:
             order = np.argsort(at, kind="stable")
             turns = (order[start::count] for start in range(count))
             spacing = count * series.points.spacing
@@ -84,12 +111,6 @@ def interleaved(series: Series, resolution: float) -> list[Series]:
                 for rows in turns
             ]
     return []
-
-
-def _quantity(curve: Curve) -> str:
-    """The curves of one quantity have one unit."""
-    metric = (value for title, value in curve.labels.items() if "metric" in title.lower())
-    return " ".join([curve.column, *metric])
 
 
 def _label(curve: Curve) -> str:
@@ -137,8 +158,8 @@ def _succeeds(later: Series, earlier: Series) -> bool:
     old, new = earlier.points, later.points
     if not (len(old.at) and len(new.at)) or new.at[-1] <= old.at[-1]:
         return False
-    overlap = thresholds.SUCCESSOR_OVERLAP * (old.at[-1] - old.at[0])
-    has_fallen = new.values[0] < old.values[-3:].max() - thresholds.CURVE_RESOLUTION
+    overlap = _SUCCESSOR_OVERLAP * (old.at[-1] - old.at[0])
+    has_fallen = new.values[0] < old.values[-3:].max() - RESOLUTION
     return bool(has_fallen and new.at[0] >= old.at[-1] - overlap and new.at[0] > old.at[0])
 
 
