@@ -42,16 +42,32 @@ class Captures:
 
 @contextlib.contextmanager
 def unreported_subtests() -> Iterator[None]:
-    """A runner keeps a report of each `subTest`. Within this, one that fails fails its test."""
-    outcome = getattr(_running_test_case(), "_outcome", None)
-    if outcome is None:
+    """A runner keeps a report of each subtest. Within this, one that fails fails its test."""
+    with contextlib.ExitStack() as stack:
+
+        def replace(owner: object, name: str, value: object) -> None:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        if outcome := getattr(_running_test_case(), "_outcome", None):
+            replace(outcome, "result_supports_subtests", False)
+        if fixture := getattr(sys.modules.get("pytest"), "Subtests", None):  # from pytest 9
+            replace(fixture, "test", _plain_subtest)
         yield
-        return
-    before, outcome.result_supports_subtests = outcome.result_supports_subtests, False
+
+
+@contextlib.contextmanager
+def _plain_subtest(_: object, /, msg: str | None = None, **values: object) -> Iterator[None]:
+    __tracebackhide__ = True
+    pytest = sys.modules["pytest"]
     try:
         yield
-    finally:
-        outcome.result_supports_subtests = before
+    except (pytest.skip.Exception, pytest.xfail.Exception):
+        pass  # the rest of the test still has to be measured
+    except Exception as error:
+        words = filter(None, (msg, *(f"{name}={value!r}" for name, value in values.items())))
+        error.add_note(f"in the subtest {', '.join(words)}".rstrip())
+        raise
 
 
 def _running_test_case() -> object:

@@ -3,10 +3,11 @@
 pytest loads this at every start, so the rest of memwatch is imported only when a test uses it.
 """
 
+import contextlib
 import functools
 import inspect
 import unittest
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import pytest
@@ -39,7 +40,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, None]:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, None]:
-    """By now, a plugin with an event loop of its own has wrapped the test in a plain function."""
+    """By now, pytest-asyncio has wrapped the test in a plain function that uses its event loop."""
     yield from _repeating(pyfuncitem, is_method=False)
 
 
@@ -54,8 +55,8 @@ def _repeating(item: pytest.Item, *, is_method: bool) -> Generator[None, object,
     @functools.wraps(body)
     def repeated(*args: object, **kwargs: object) -> None:
         __tracebackhide__ = True
-        step = functools.partial(body, *args, **kwargs)
-        _check(item, functools.update_wrapper(step, body, updated=()), **marker.kwargs)
+        with _step_of(item, functools.partial(body, *args), kwargs) as step:
+            _check(item, functools.update_wrapper(step, body, updated=()), **marker.kwargs)
 
     if marker.args:
         pytest.fail("no_leak takes only named options, such as tolerance='64B'", pytrace=False)
@@ -68,6 +69,21 @@ def _repeating(item: pytest.Item, *, is_method: bool) -> Generator[None, object,
         yield
     finally:
         item.obj = body
+
+
+@contextlib.contextmanager
+def _step_of(
+    item: pytest.Function, body: Callable[..., Any], fixtures: dict[str, object]
+) -> Iterator[Callable[[], object]]:
+    """One call of the test. Under anyio, it has to run on the event loop of its fixtures."""
+    backend = item.funcargs.get("anyio_backend")
+    if not (backend and inspect.iscoroutinefunction(body)):
+        yield functools.partial(body, **fixtures)
+        return
+    from anyio.pytest_plugin import extract_backend_and_options, get_runner
+
+    with get_runner(*extract_backend_and_options(backend)) as runner:
+        yield functools.partial(runner.run_test, body, fixtures)
 
 
 def _check(item: pytest.Item, step: Callable[[], object], **options: Any) -> object:
