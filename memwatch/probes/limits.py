@@ -67,14 +67,34 @@ def available_cores(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -
     return min(count or 1 for count in cores)
 
 
+def sees_cgroup(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) -> bool:
+    """False if the process has a cgroup whose limit cannot be read from here, as from a sidecar."""
+    return not _text(membership) or any(_groups("memory", root, membership))
+
+
 def _groups(controller: str, root: Path, membership: Path) -> Iterator[Path]:
-    """Our cgroup and each one above it, since any of them may hold the limit."""
-    for line in _text(membership).splitlines():
-        _, controllers, name = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            top = root / controller if controllers else root
-            group = Path(name.lstrip("/"))
+    """The process's cgroup and each one above it, since any of them may hold the limit."""
+    lines = [line.split(":", 2) for line in _text(membership).splitlines()]
+    # Where both versions of cgroups are mounted, a controller belongs to only one of them.
+    named = [line for line in lines if controller in line[1].split(",")]
+    for line in named or [line for line in lines if not line[1]]:
+        top, group = root / controller if line[1] else root, Path(line[2].lstrip("/"))
+        process = membership.parent
+        if not process.name.isdigit() or ":".join(line) in _text(_MEMBERSHIP).splitlines():
             yield from (top / level for level in (group, *group.parents))
+        else:
+            yield from _groups_of_another(process, top, group)
+
+
+def _groups_of_another(process: Path, top: Path, group: Path) -> list[Path]:
+    """A container mounts only its own part of the tree, so the process's mount is tried too."""
+    parts = [part for part in group.parts if part != ".."]
+    for mount in (top, process / "root" / top.relative_to(top.anchor)):
+        for start in range(len(parts) + 1):
+            below = Path(*parts[start:])
+            if process.name in _words(mount / below / "cgroup.procs"):
+                return [mount / level for level in (below, *below.parents)]
+    return []
 
 
 def _counts(path: Path) -> dict[str, int]:

@@ -15,7 +15,7 @@ from memwatch.processes.running import RunningProcess
 from memwatch.session.job import JobSession
 from memwatch.session.recording import Recording
 from memwatch.sources.attached import detach, follow_attached
-from memwatch.sources.outside import OutsideSource
+from memwatch.sources.outside import OutsideSource, cgroup_notes
 
 _SECONDS_TO_EXIT = 0.5
 """A process closes its descriptors a moment before it counts as ended."""
@@ -46,6 +46,8 @@ def watch_attached(pid: int, options: Options, duration: float | None) -> Run:
         with contextlib.suppress(KeyboardInterrupt, SystemExit):
             session.handle(first_event)
             session.handle(Announced(f"attached to {running.name}; Ctrl-C ends only the watch"))
+            for note in cgroup_notes(pid, limit):
+                session.handle(note)
             if not follow_attached(channel, session.handle, goes_on) and goes_on(_SECONDS_TO_EXIT):
                 session.handle(Noted(_AGENT_GONE, urgent=True))
                 stops = options.stops_before_limit

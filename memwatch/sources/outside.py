@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from memwatch.agent.job.loop import JobLoop
 from memwatch.model import FEWEST_EPOCHS, Instrument, Sample
 from memwatch.model.events import Event, Limit, LoopEnded, LoopStarted, Noted, Sampled
+from memwatch.model.log_findings import GIVEN
+from memwatch.probes.limits import membership_of, sees_cgroup
 from memwatch.probes.process import family, open_descriptors, read_each, read_process
 from memwatch.probes.room import LimitGuard, room_left
 from memwatch.units import format_size
@@ -25,6 +27,10 @@ _ALONE = replace(OUTSIDE, signals=tuple(s for s in OUTSIDE.signals if s != "chil
 _LIMITS = (
     "from outside, memwatch cannot tell live memory from fragmentation, and sees no GPU, line or "
     "holder; RSS may not rise until a leak has used up memory that was freed earlier"
+)
+_UNSEEN_CGROUP = (
+    "memwatch cannot see the cgroup of that process, so it takes this machine's memory for the "
+    "limit; give the real one with --limit"
 )
 _START_UP_SECONDS = 60
 _TICK_SECONDS = 0.25
@@ -52,7 +58,8 @@ class OutsideSource:
 
     def follow(self, wait: Callable[[float], bool]) -> None:
         """`wait` lets that many seconds pass, and returns whether to go on."""
-        self._emit(Noted(_LIMITS))
+        for note in (Noted(_LIMITS), *cgroup_notes(self._pid, self._limit)):
+            self._emit(note)
         self._libraries = _count_libraries(family(self._pid))
         with contextlib.suppress(psutil.NoSuchProcess):
             while wait(_TICK_SECONDS):
@@ -142,6 +149,12 @@ class OutsideSource:
             self._emit(LoopStarted(loop.number, loop.unit, loop.description, instrument))
         loop.sampled(sample, now - self._started, time.monotonic() - now)
         self._emit(Sampled(loop.number, sample, room))
+
+
+def cgroup_notes(pid: int, limit: Limit) -> list[Noted]:
+    """A warning if the limit of a process that memwatch did not start is hidden from it."""
+    is_known = limit.source == GIVEN or sees_cgroup(membership=membership_of(pid))
+    return [] if is_known else [Noted(_UNSEEN_CGROUP, urgent=True)]
 
 
 def _count_libraries(processes: list[psutil.Process]) -> int:

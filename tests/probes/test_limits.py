@@ -1,8 +1,12 @@
+import psutil
+import pytest
+
 from memwatch.probes.limits import (
     available_cores,
     available_memory,
     memory_limit,
     out_of_memory_kills,
+    sees_cgroup,
 )
 
 MIB = 1 << 20
@@ -45,3 +49,31 @@ def test_reclaimable_slab_is_room_and_memory_high_is_a_limit(project):
     project.write("fs/job/memory.stat", f"slab_reclaimable {30 * MIB}\nslab_unreclaimable {MIB}\n")
     assert available_memory(project.folder / "fs", membership) == 40 * MIB
     assert memory_limit(project.folder / "fs", membership) == 100 * MIB
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "file"),
+    [
+        ("0::/../app.scope", "", "memory.max"),
+        ("4:memory:/docker/app\n0::/", "memory", "memory.limit_in_bytes"),
+    ],
+)
+def test_a_sidecar_reads_the_limit_of_the_target_and_never_its_own(project, line, folder, file):
+    ours, membership = project.folder / "fs", project.write("proc/42/cgroup", f"{line}\n")
+    project.write(ours / folder / file, str(64 * MIB))
+    project.write(ours / folder / "cgroup.procs", "7\n")
+    assert not sees_cgroup(ours, membership)
+    assert memory_limit(ours, membership) == psutil.virtual_memory().total
+
+    theirs = membership.parent / "root" / ours.relative_to("/") / folder
+    project.write(theirs / file, str(500 * MIB))
+    project.write(theirs / "cgroup.procs", "41\n42\n")
+    assert sees_cgroup(ours, membership)
+    assert memory_limit(ours, membership) == 500 * MIB
+
+
+def test_the_host_reads_the_limit_of_a_container(project):
+    membership = project.write("proc/42/cgroup", "0::/pod/app\n")
+    project.write("fs/pod/app/cgroup.procs", "42\n")
+    project.write("fs/pod/memory.max", str(500 * MIB))
+    assert memory_limit(project.folder / "fs", membership) == 500 * MIB
