@@ -105,8 +105,8 @@ class Outputs:
     save_baseline: Path | None = None
     verbose: bool = False
     inputs: tuple[Path | None, ...] = ()
-    stderr: bool = False
-    """Whether to print to standard error, because standard output belongs to a job."""
+    is_job: bool = False
+    """A job has standard output to itself, and shares its baseline file with other jobs."""
 
     def __post_init__(self) -> None:
         runs = [path for path in (self.json_file, self.report and self.report / RUN_FILE) if path]
@@ -116,6 +116,17 @@ class Outputs:
                 raise MemwatchError(f"the results would overwrite {path}; give them another path")
         for path in filter(None, (*runs, self.save_baseline)):
             check_writable(path)
+        if self.save_baseline and self.is_job:
+            from memwatch.gate.baselines import entries_in
+
+            entries_in(self.save_baseline)
+
+    def accepted(self, run: "Run") -> "Run":
+        """The run with its leaks accepted, if it is about to become the baseline."""
+        from memwatch.gate import baselines
+
+        is_saved = self.save_baseline and not baselines.unfit_for_baseline(run)
+        return baselines.accepting_its_leaks(run) if is_saved else run
 
     def deliver(self, run: "Run", *, quiet: bool = False) -> int:
         """Write the files, print the results, and give the exit code."""
@@ -123,25 +134,24 @@ class Outputs:
         from memwatch.model.storage import save_run
         from memwatch.reports import terminal
 
-        unfit = baselines.unfit_for_baseline(run)
-        if self.save_baseline and not unfit:
-            run = baselines.accepting_its_leaks(run)
+        unfit, run = baselines.unfit_for_baseline(run), self.accepted(run)
         try:
             if self.json_file:
                 save_run(run, self.json_file)
             if self.save_baseline and not unfit:
-                baselines.save_baseline(run, self.save_baseline)
+                baselines.save_baseline(run, self.save_baseline, keeps_others=self.is_job)
             if self.report:
                 from memwatch.reports.folder import write_report
 
                 write_report(run, self.report)
         finally:
-            if self.stderr:
+            if self.is_job:
                 console = terminal.make_console(stderr=True)
                 terminal.print_job(run.results[0], console, verbose=self.verbose)
+                terminal.print_comparison(run, console)
             elif not quiet:
                 terminal.print_run(run, terminal.make_console(), verbose=self.verbose)
         if self.save_baseline and not quiet:
             outcome = f"was left as it was: {unfit}" if unfit else "saved"
-            click.echo(one_line(f"baseline {self.save_baseline} {outcome}"))
+            click.echo(one_line(f"baseline {self.save_baseline} {outcome}"), err=self.is_job)
         return run.exit_code

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec.structs import replace
 
 from memwatch.cli import outputs
 from memwatch.cli.parameters import PATH, SECONDS
@@ -18,6 +19,7 @@ from memwatch.reports.text import one_line
 from memwatch.targets.resolving import existing_file
 
 if TYPE_CHECKING:
+    from memwatch.gate.comparison import Gate
     from memwatch.model import Run
 
 _AFTER_DASHES = "memwatch.after_dashes"
@@ -45,6 +47,12 @@ class _WatchCommand(click.Command):
     default=None,
     help="Exit with 1 on a leak, and with 4 if there is no verdict.",
 )
+@click.option("--name", help="What results and baselines call the job.  [default: as typed]")
+@click.option(
+    "--baseline", type=PATH, metavar="FILE", help="Exit with 1 if the job is worse than in FILE."
+)
+@outputs.save_baseline_option
+@outputs.margin_option
 @outputs.job_tolerance_option(DEFAULT_JOB_TOLERANCE)
 @outputs.limit_option
 @click.option(
@@ -78,6 +86,10 @@ def watch_command(
     pid: int | None,
     attach: bool,
     duration: float | None,
+    name: str | None,
+    baseline: Path | None,
+    save_baseline: Path | None,
+    margin: float | None,
     json_file: Path | None,
     report: Path | None,
     verbose: bool,
@@ -109,9 +121,13 @@ def watch_command(
     if is_script:
         _check_script(words[0], is_module, is_our_python=flags["python"] is None)
     way = "with --attach" if attach else "with a command" if inside else "from outside"
-    options = _options(is_script, way, [*words[:1], json_file], flags)
-    inputs = tuple(map(Path, words[:1]))
-    delivery = outputs.Outputs(json_file, report, verbose=verbose, inputs=inputs, stderr=True)
+    if name is not None and not name.strip():
+        raise MemwatchError("--name is empty; give the job a name, or leave the flag out")
+    options = _options(is_script, way, [*words[:1], json_file, baseline, save_baseline], flags)
+    outputs.refuse_to_overwrite("--save-baseline", save_baseline, words[:1])
+    inputs = (*map(Path, words[:1]), baseline)
+    delivery = outputs.Outputs(json_file, report, save_baseline, verbose, inputs, is_job=True)
+    gate = _gate(baseline, margin)
 
     if attach and pid is not None:
         from memwatch.session.attach import watch_attached
@@ -119,16 +135,36 @@ def watch_command(
         run = watch_attached(pid, options, duration)
     else:
         run = _watch(words, is_script, is_module, inside, pid, duration, options)
+    if name:
+        run = replace(run, results=[replace(run.results[0], name=name)])
+    decides = options.fail_on_leak or bool(baseline or save_baseline)
+    return _finish(gate.compare_job(run) if gate else run, delivery, decides=decides)
+
+
+def _gate(baseline: Path | None, margin: float | None) -> "Gate | None":
+    if baseline is None:
+        if margin is not None:
+            raise MemwatchError("--margin goes with --baseline")
+        return None
+    from memwatch.gate.baselines import load_baseline
+    from memwatch.gate.comparison import Gate
+
+    return Gate(load_baseline(baseline), margin)
+
+
+def _finish(run: "Run", delivery: outputs.Outputs, *, decides: bool) -> int:
+    """The exit code is the job's. With `decides`, a job that exited with 0 gets its verdict's."""
     job = run.results[0].job
-    code = (job and job.exit_code) or (run.exit_code if options.fail_on_leak else 0)
+    own_code = (job and job.exit_code) or 0
+    run = delivery.accepted(run)
     try:
         with contextlib.suppress(OSError):  # standard error is closed or full
             delivery.deliver(run)
     except MemwatchError as error:
-        if options.fail_on_leak and not (job and job.exit_code):
+        if decides and not own_code:
             raise
         click.echo(f"memwatch: {one_line(str(error))}", err=True)
-    return code
+    return own_code or (run.exit_code if decides else 0)
 
 
 def _options(is_script: bool, way: str, kept: list[Any], flags: dict[str, Any]) -> Options:

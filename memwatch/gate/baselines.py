@@ -8,51 +8,65 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from memwatch.errors import MemwatchError
+from memwatch.gate.sizes import peak_of_job, size_of
 from memwatch.model import (
-    FORMAT,
     HEAP_SIGNALS,
     SIGNALS,
     BaselineEntry,
     Diagnosis,
     Environment,
     Growth,
+    Job,
     Leak,
     Rate,
     Result,
     Run,
     SignalName,
 )
+from memwatch.model.baseline import BASELINE_FORMAT
 from memwatch.model.storage import convert, read_json, run_from, write_json
 
 _DIGITS = 4
 
 
 class Baseline(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    format: int = FORMAT
+    format: int = BASELINE_FORMAT
     kind: Literal["baseline"] = "baseline"
     environment: Environment
     scenarios: dict[str, BaselineEntry]
 
 
 def entry_for(result: Result) -> BaselineEntry:
-    if result.verdict == "leak":
-        diagnosis = result.diagnosis or Diagnosis()
-        fingerprints = sorted({leak.fingerprint for leak in diagnosis.leaks})
-        return BaselineEntry(
-            verdict=result.verdict,
-            rates=_rates_of(result),
-            heap_limit=_rounded(result.detection_limit or 0)
-            if result.signal == "python_heap"
-            else None,
-            fingerprints=fingerprints if diagnosis.complete else None,
-        )
-    # If memory is still growing, the peak shows only how long the run was.
-    peak = None if result.growth else result.peak_bytes
-    return BaselineEntry(
-        verdict=result.verdict,
-        bounded_bytes=result.bounded_bytes and _rounded(result.bounded_bytes),
-        peak_bytes=peak and _rounded(peak),
+    # If a step's memory is still growing, its peak shows only how long the run was.
+    is_growing = result.verdict == "leak" or bool(result.growth)
+    peak = peak_of_job(result) if result.job else None if is_growing else result.peak_bytes
+    entry = BaselineEntry(
+        verdict=result.verdict, unit=result.unit, peak_bytes=peak and _rounded(peak)
     )
+    if result.job and is_growing:
+        entry = replace(entry, iterations=result.iterations, judged_from=result.judged_from)
+    if result.verdict != "leak":
+        return replace(entry, bounded_bytes=_rounded(size_of(result)))
+    causes, is_complete = causes_of(result), bool(result.diagnosis and result.diagnosis.complete)
+    rest = 1 - sum(leak.share for leak in causes) if causes and not is_complete else 0
+    return replace(
+        entry,
+        rates=_rates_of(result),
+        heap_limit=_rounded(result.detection_limit or 0)
+        if result.signal == "python_heap"
+        else None,
+        fingerprints=None if causes is None else sorted({leak.fingerprint for leak in causes}),
+        unexplained_share=round(max(0.0, rest), 2),
+    )
+
+
+def causes_of(result: Result) -> list[Leak] | None:
+    """Those whose fingerprints another run would find too. None if there was no such search."""
+    diagnosis = result.diagnosis or Diagnosis()
+    if diagnosis.complete:
+        return diagnosis.leaks
+    # A job often ends before the last search does, and cannot be run again. A holder is final.
+    return ([leak for leak in diagnosis.leaks if leak.holder] or None) if result.job else None
 
 
 def _rates_of(result: Result) -> dict[SignalName, Rate]:
@@ -94,8 +108,18 @@ def accepting_its_leaks(run: Run) -> Run:
     return replace(run, results=results)
 
 
-def save_baseline(run: Run, path: Path) -> None:
-    write_json(baseline_of(run), path)
+def save_baseline(run: Run, path: Path, *, keeps_others: bool = False) -> None:
+    """Jobs are watched one at a time, so each keeps the entries of the others in the file."""
+    baseline = baseline_of(run)
+    if keeps_others:
+        scenarios = entries_in(path) | baseline.scenarios
+        baseline = replace(baseline, scenarios=dict(sorted(scenarios.items())))
+    write_json(baseline, path)
+
+
+def entries_in(path: Path) -> dict[str, BaselineEntry]:
+    """Those of a file that a job is about to be added to. It need not exist yet."""
+    return load_baseline(path).scenarios if path.is_file() and path.stat().st_size else {}
 
 
 def load_baseline(path: Path) -> Baseline:
@@ -138,7 +162,11 @@ def _as_result(name: str, entry: BaselineEntry) -> Result:
         bytes_per_iteration=memory.per_iteration,
         interval=memory.interval,
         growth=growth,
-        bounded_bytes=entry.bounded_bytes,
+        unit=entry.unit or "iteration",
+        iterations=entry.iterations or 0,
+        judged_from=entry.judged_from,
+        job=None if entry.iterations is None else Job(loop="not kept in a baseline"),
+        bounded_bytes=entry.bounded_bytes if entry.verdict == "bounded" else None,
         peak_bytes=entry.peak_bytes,
         diagnosis=Diagnosis(leaks=leaks, complete=entry.fingerprints is not None),
     )
@@ -155,6 +183,8 @@ def _check(entry: BaselineEntry, name: str, path: Path) -> None:
         problem = "a `per_iteration` is not above 0, or lies outside its `interval`"
     elif min(entry.bounded_bytes or 0, entry.peak_bytes or 0) < 0:
         problem = "`bounded_bytes` or `peak_bytes` is negative"
+    elif not 0 <= entry.unexplained_share <= 1:
+        problem = "`unexplained_share` is not between 0 and 1"
     if problem:
         raise MemwatchError(f"{path}, scenario {name}: {problem}; correct it, or save it again")
 

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
-from memwatch.gate.baselines import Baseline, entry_for
+from memwatch.gate.baselines import Baseline, causes_of, entry_for
+from memwatch.gate.sizes import growth_in, peak_of_job, size_to_compare, uncertainty_of
 from memwatch.model import (
     HEAP_SIGNALS,
     SIGNALS,
@@ -22,6 +23,10 @@ _DEFAULT_MARGIN = 0.25
 # An interval covers one run's noise. Between runs, hash tables and caches shift a rate further.
 _RATE_SLACK = 0.05
 _LEAST_KNOWN_SHARE = 0.1
+_SHARE_SLACK = 0.1
+_FEWEST_SEEN = 3
+"""A run that would have gained fewer descriptors or threads than this says nothing about them."""
+_WITHOUT_A_LEAK = {"clean", "bounded", "fragmentation"}
 _LEAST_SIZE_RISE = 1 << 20
 _LEAST_PEAK_RISE = 32 << 20
 
@@ -60,6 +65,11 @@ class Gate:
         ]
         return self.summarise(replace(run, results=reviewed))
 
+    def compare_job(self, run: Run) -> Run:
+        """The baseline's other entries are other jobs, which are not missing from this one."""
+        reviewed = [self.review(result, result.tolerance) for result in run.results]
+        return self.summarise(replace(run, results=reviewed), self.baseline.scenarios)
+
     def _regressions(
         self, old: BaselineEntry | None, result: Result, tolerance: float
     ) -> Iterator[str]:
@@ -70,14 +80,16 @@ class Gate:
         elif new.verdict == "leak" and result.accepted in (None, "baselined"):
             before = f"the baseline has {old.verdict}" if old else "it is not in the baseline"
             yield f"a new leak; {before}"
-        elif old and {old.verdict, new.verdict} <= {"clean", "bounded", "fragmentation"}:
-            # A size is uncertain by as much as the noise that set the detection limit.
-            noise = 0 if result.caps else (result.detection_limit or 0) * result.iterations
-            least = _LEAST_SIZE_RISE + noise
-            yield from self._larger(
-                "bounded size", old.bounded_bytes or 0, new.bounded_bytes, least
-            )
-            yield from self._larger("peak", old.peak_bytes, new.peak_bytes, _LEAST_PEAK_RISE)
+            return
+        elif old and {old.verdict, new.verdict} <= _WITHOUT_A_LEAK:
+            size = size_to_compare(result, old)
+            least = _LEAST_SIZE_RISE + uncertainty_of(result, size or 0)
+            yield from self._larger("bounded size", old.bounded_bytes or 0, size, least)
+        if old and (peak := _peak_to_compare(result, old)):
+            # A job that grows, and runs for longer than it did, is allowed the added growth.
+            added = growth_in(result, result.iterations - (old.iterations or result.iterations))
+            least = added + max(_LEAST_PEAK_RISE, self.margin * (old.peak_bytes or 0))
+            yield from self._larger("peak", old.peak_bytes, peak, least)
 
     def _larger(
         self, what: str, old: float | None, new: float | None, least: float
@@ -89,23 +101,38 @@ class Gate:
             )
 
 
+def _peak_to_compare(result: Result, old: BaselineEntry) -> float | None:
+    if result.verdict not in {"leak", *_WITHOUT_A_LEAK}:
+        return None
+    if old.unit is None or not result.job:
+        return None if result.growth or result.verdict == "leak" else result.peak_bytes
+    return None if result.growth and _has_other_unit(old, result.unit) else peak_of_job(result)
+
+
+def _has_other_unit(old: BaselineEntry, unit: str | None) -> bool:
+    return old.unit not in (None, unit)
+
+
 def _faster_signals(old: BaselineEntry, new: BaselineEntry, tolerance: float) -> Iterator[str]:
     # Which of the heap's signals shows a slow step's leak depends on how long the run was.
     heap_leaked = any(signal in old.rates for signal in HEAP_SIGNALS)
-    heap_reported = False
+    heap_reported, is_comparable = False, not _has_other_unit(old, new.unit)
     for signal, rate in new.rates.items():
         allowance = tolerance if SIGNALS[signal].is_memory else 0
         before = old.rates.get(signal)
         if signal == "heap" and "device" in new.rates and _mirrors_pool(new):
             continue
         if before is None:
-            covered = heap_leaked and signal in HEAP_SIGNALS and _is_part_of(signal, old, new)
+            covered = heap_leaked and signal in HEAP_SIGNALS
+            covered = covered and (not is_comparable or _is_part_of(signal, old, new))
             if not covered and rate.per_iteration > allowance:
-                now = _in_unit(signal, rate.per_iteration)
+                now = _in_unit(signal, rate.per_iteration, new.unit)
                 yield f"a new leak of {SIGNALS[signal].label}: {now}"
-        elif rate.interval[0] > before.interval[1] * (1 + _RATE_SLACK) + allowance:
+        elif (
+            is_comparable and rate.interval[0] > before.interval[1] * (1 + _RATE_SLACK) + allowance
+        ):
             if not (heap_reported and signal in HEAP_SIGNALS):
-                was, now = (_in_unit(signal, r.per_iteration) for r in (before, rate))
+                was, now = (_in_unit(signal, r.per_iteration, new.unit) for r in (before, rate))
                 yield f"its leak of {SIGNALS[signal].label} rose from {was} to {now}"
             heap_reported = heap_reported or signal in HEAP_SIGNALS
 
@@ -123,9 +150,11 @@ def _is_part_of(signal: SignalName, old: BaselineEntry, new: BaselineEntry) -> b
 
 
 def _new_causes(old: BaselineEntry, result: Result, tolerance: float) -> Iterator[str]:
-    if old.fingerprints is None or not (result.diagnosis and result.diagnosis.complete):
+    if old.fingerprints is None:
         return
-    for leak in result.diagnosis.leaks:
+    for leak in causes_of(result) or ():
+        if old.unexplained_share and leak.share <= old.unexplained_share + _SHARE_SLACK:
+            continue  # it may be the part of the old leak that was not explained
         # A fault of the framework's release is in every op, and older baselines name it otherwise.
         if leak.known and leak.known.fixed_in:
             continue
@@ -148,29 +177,63 @@ def _changes(result: Result) -> Iterator[Change]:
         yield Change(name, "inconclusive", result.summary)
     elif old and old.verdict == "leak" and result.verdict != "leak":
         yield _no_longer_leaking(result, old)
-    elif (
-        old and old.verdict == "leak" and None in (old.fingerprints, entry_for(result).fingerprints)
-    ):
-        side = "the baseline" if old.fingerprints is None else "this run"
-        yield Change(name, "unchecked", f"{side} has no fingerprints, so only rates were compared")
-    elif old and old.verdict != "leak" and result.accepted:
-        yield Change(name, "unchecked", f"it leaks now, and passes only as {result.accepted}")
+    elif old:
+        yield from (Change(name, "unchecked", why) for why in _unchecked(result, old))
     if old is None:
         yield Change(name, "added", f"it is not in the baseline; its verdict is {result.verdict}")
 
 
+def _unchecked(result: Result, old: BaselineEntry) -> Iterator[str]:
+    if old.verdict != "leak":
+        if result.accepted:
+            yield f"it leaks now, and passes only as {result.accepted}"
+        elif old.bounded_bytes is None and result.bounded_bytes and not result.regressions:
+            size = format_size(result.bounded_bytes)
+            yield f"it gains {size}, and the baseline has no size to compare; save a new baseline"
+        return
+    has_other_unit = _has_other_unit(old, result.unit)
+    if has_other_unit:
+        yield (
+            f"the baseline's rate is per {old.unit} and this run's is {result.per_unit}, "
+            "so they were not compared; save a new baseline"
+        )
+    if old.fingerprints is None or causes_of(result) is None:
+        side = "the baseline" if old.fingerprints is None else "this run"
+        compared = "causes were not" if has_other_unit else "only rates were"
+        yield f"{side} has no fingerprints, so {compared} compared"
+
+
 def _no_longer_leaking(result: Result, old: BaselineEntry) -> Change:
     signal = next(signal for signal in SIGNALS if signal in old.rates)
-    rate = old.rates[signal].per_iteration
-    was = f"it leaked {_in_unit(signal, rate)}"
-    if signal == "heap" and (result.detection_limit or 0) > rate:
-        return Change(result.name, "unchecked", f"{was}, which this run was too short to see")
+    was = f"it leaked {_in_unit(signal, old.rates[signal].per_iteration, old.unit)}"
+    if why := _why_unseen(result, old, signal):
+        return Change(result.name, "unchecked", f"{was}, {why}")
     return Change(result.name, "fixed", f"{was}, and is now {result.verdict}; save a new baseline")
 
 
-def _in_unit(signal: SignalName, rate: float) -> str:
-    unit = SIGNALS[signal]
-    return f"{format_size(rate) if unit.is_memory else counted(rate, unit.unit)} per iteration"
+def _why_unseen(result: Result, old: BaselineEntry, signal: SignalName) -> str | None:
+    """Why the old leak could still be there, although this run found none."""
+    rate, last = old.rates[signal].per_iteration, result.samples[-1] if result.samples else None
+    if _has_other_unit(old, result.unit):
+        return f"which cannot be compared with a run that was judged {result.per_unit}"
+    if last and (getattr(last, signal) is None or (signal == "heap" and not last.heap)):
+        return f"and this run did not measure {SIGNALS[signal].label}"
+    if not SIGNALS[signal].is_memory:
+        is_too_slow = bool(last) and rate * result.iterations < _FEWEST_SEEN
+    elif rate <= result.tolerance:
+        return "which is within this run's tolerance"
+    else:
+        # Python's objects are counted exactly, and the detection limit is that of the heap.
+        is_too_slow = signal != "python_heap" and (result.detection_limit or 0) > rate
+    if is_too_slow or (last and result.iterations <= old.judged_from):
+        return "which this run was too short to see"
+    return None
+
+
+def _in_unit(signal: SignalName, rate: float, per: str | None) -> str:
+    kind = SIGNALS[signal]
+    amount = format_size(rate) if kind.is_memory else counted(rate, kind.unit)
+    return f"{amount} per {per or 'iteration'}"
 
 
 def _differences(old: Environment, new: Environment) -> list[str]:

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from memwatch.model.measurement import SignalName, Verdict
 
+BASELINE_FORMAT = 2
+
 
 class Rate(Struct, frozen=True, forbid_unknown_fields=True):
     per_iteration: float
@@ -18,10 +20,18 @@ class BaselineEntry(
     """One scenario. Unknown keys are refused, since a mistyped one would switch a check off."""
 
     verdict: Verdict
+    unit: str | None = None
+    """What the rates count. It is None in an entry from format 1."""
     rates: dict[SignalName, Rate] = {}
     """For a leak: each signal that grows, in its own unit."""
     fingerprints: list[str] | None = None
     """None if they could not be measured."""
+    unexplained_share: float = 0.0
+    """Where a job's search was cut short: the share of its leak that has no fingerprint."""
+    iterations: int | None = None
+    """The length of a job that grows, on which its peak depends."""
+    judged_from: int = 0
+    """Where that growth began. A job that ends before it cannot show that it has gone."""
     bounded_bytes: float | None = None
     peak_bytes: float | None = None
     heap_limit: float | None = None

@@ -9,6 +9,7 @@ import msgspec
 
 from memwatch.errors import MemwatchError
 from memwatch.files import write_atomically
+from memwatch.model.baseline import BASELINE_FORMAT
 from memwatch.model.measurement import SIGNALS
 from memwatch.model.run import FORMAT, Run
 from memwatch.whole_files import check_nesting, read_whole, too_deep
@@ -83,9 +84,10 @@ def read_json(path: Path) -> dict[str, Any]:
         raise MemwatchError(f"{path} has `format` {version!r:.20}; write a whole number, such as 1")
     if version is None:
         raise MemwatchError(f"{path} has no `format` number, so memwatch did not write it; {again}")
-    if version > FORMAT:
+    newest = BASELINE_FORMAT if "scenarios" in data else FORMAT
+    if version > newest:
         raise MemwatchError(
-            f"{path} has `format` {version}, but this memwatch reads up to {FORMAT}; upgrade it"
+            f"{path} has `format` {version}, but this memwatch reads up to {newest}; upgrade it"
         )
     return dict(data)
 

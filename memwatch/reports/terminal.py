@@ -57,10 +57,14 @@ def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
             )
     if run.results:
         _print_table(console, _summary_table(run.results, console))
+    print_comparison(run, console)
+    console.print(f"{wording.outcome(run)}: {wording.tally(run.results)}")
+
+
+def print_comparison(run: Run, console: Console) -> None:
     if run.comparison:
         console.print("\nAgainst the baseline:")
         _print_rows(wording.comparison_rows(run.comparison), console)
-    console.print(f"{wording.outcome(run)}: {wording.tally(run.results)}")
 
 
 def _print_bisect(run: Run, search: Bisect, console: Console) -> None:

@@ -53,7 +53,7 @@ def test_a_baseline_survives_windows_and_reordering(saved, encoding):
         ("base", lambda text: "", "base.json is empty"),
         ("base", lambda text: text[:200], "base.json is cut short or not JSON"),
         ("base", lambda text: "[]", "no `format`"),
-        ("base", lambda text: text.replace('"format": 1', '"format": 9'), "`format` 9"),
+        ("base", lambda text: text.replace('"format": 2', '"format": 9'), "`format` 9"),
         (
             "base",
             lambda text: text.replace('"rates"', '"rate"'),

@@ -23,7 +23,8 @@ def test_a_run_comes_back_as_it_was_saved_whatever_its_text(tmp_path):
     assert load_run(tmp_path / "run.json") == run
 
 
-def test_format_1_opens_whole(repository):
-    for name, load in (("run", load_run), ("baseline", load_baseline)):
-        path = repository / "tests" / "samples" / f"format-1-{name}.json"
+def test_every_format_opens_whole(repository):
+    loaders = {"1-run": load_run, "1-baseline": load_baseline, "2-baseline": load_baseline}
+    for name, load in loaders.items():
+        path = repository / "tests" / "samples" / f"format-{name}.json"
         assert is_kept_in(json.loads(path.read_text()), msgspec.to_builtins(load(path)))
