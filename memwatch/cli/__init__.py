@@ -19,6 +19,7 @@ from memwatch.cli.list_command import list_command
 from memwatch.cli.run_command import run_command
 from memwatch.cli.saved_commands import compare_command, merge_command, report_command
 from memwatch.cli.soak_command import soak_command
+from memwatch.cli.status_command import status_command
 from memwatch.cli.watch_command import watch_command
 from memwatch.errors import MemwatchError
 from memwatch.reports.text import one_line
@@ -33,6 +34,7 @@ _EXIT_GIT_SKIP = 125
     commands=[
         run_command,
         watch_command,
+        status_command,
         soak_command,
         bisect_command,
         list_command,

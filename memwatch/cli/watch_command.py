@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from memwatch.cli import outputs
 from memwatch.cli.parameters import PATH, SECONDS
+from memwatch.cli.run_command import keys_option
 from memwatch.errors import MemwatchError
 from memwatch.model.options import DEFAULT_JOB_TOLERANCE, Options
 from memwatch.reports.text import one_line
@@ -68,6 +69,7 @@ class _WatchCommand(click.Command):
 )
 @outputs.python_option
 @outputs.explain_option
+@keys_option
 @outputs.peak_option
 @outputs.record_option
 @click.option("--trace", type=PATH, metavar="FILE", help="Write a timeline that Perfetto opens.")

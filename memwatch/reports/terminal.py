@@ -37,7 +37,7 @@ def verdict_text(result: Result) -> Text:
     return Text(wording.verdict_label(result), STYLES[wording.tone(result)])
 
 
-def _headline(result: Result) -> Text:
+def headline(result: Result) -> Text:
     name = Text(one_line(result.name), "bold")
     return Text("  ").join([verdict_text(result), name, Text(one_line(result.summary))])
 
@@ -56,7 +56,7 @@ def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
                 result, console, epochs=verbose or (alone and not result.job), verbose=verbose
             )
     if run.results:
-        _print_table(console, _summary_table(run.results, console))
+        print_table(console, _summary_table(run.results, console))
     print_comparison(run, console)
     console.print(f"{wording.outcome(run)}: {wording.tally(run.results)}")
 
@@ -64,12 +64,12 @@ def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
 def print_comparison(run: Run, console: Console) -> None:
     if run.comparison:
         console.print("\nAgainst the baseline:")
-        _print_rows(wording.comparison_rows(run.comparison), console)
+        print_rows(wording.comparison_rows(run.comparison), console)
 
 
 def _print_bisect(run: Run, search: Bisect, console: Console) -> None:
     kind = one_line(search.package or "commit")
-    table = _plain_table(kind, "outcome", "per iteration", "runs", "", right=(2, 3))
+    table = plain_table(kind, "outcome", "per iteration", "runs", "", right=(2, 3))
     for column in table.columns[:-1]:
         column.no_wrap = True
     for step in search.steps:
@@ -82,37 +82,37 @@ def _print_bisect(run: Run, search: Bisect, console: Console) -> None:
         )
     if search.steps:
         console.print()
-        _print_table(console, table)
+        print_table(console, table)
         console.print()
     for result in run.results[:1] if search.first_bad else ():
         _print_details(result, console, epochs=False, verbose=False)
     console.print(Text(one_line(wording.outcome(run)), "bold"))
-    _print_rows(bisect_wording.answer_rows(search), console)
+    print_rows(bisect_wording.answer_rows(search), console)
 
 
 def _print_what_was_read(results: Sequence[Result], console: Console) -> None:
     """Before any verdict on a curve, because a verdict on the wrong column is worth nothing."""
     logs = (result.log for result in results if result.log and result.log.curve)
     for _, of_one_file in itertools.groupby(logs, key=lambda log: (log.format, log.lines)):
-        _print_rows(list(reading_rows(list(of_one_file))), console, indent=0)
+        print_rows(list(reading_rows(list(of_one_file))), console, indent=0)
         console.print()
 
 
 def print_plan(name: str, plan: Plan, console: Console) -> None:
     console.print(Text("plan  ") + Text(one_line(name), "bold"))
-    _print_rows(list(plan_rows(plan)), console)
+    print_rows(list(plan_rows(plan)), console)
     console.print()
 
 
 def print_job(result: Result, console: Console, *, verbose: bool) -> None:
     """Prints briefly, because it follows the job's own output."""
-    console.print(Text("\nmemwatch: ") + _headline(result))
-    _print_rows(wording.detail_rows(result), console)
+    console.print(Text("\nmemwatch: ") + headline(result))
+    print_rows(wording.detail_rows(result), console)
     if verbose and result.is_measured and len(result.samples) > 1:
-        _print_table(console, _epoch_table(result, every=True), indent=2)
+        print_table(console, _epoch_table(result, every=True), indent=2)
 
 
-def _print_table(console: Console, table: Table, indent: int = 0) -> None:
+def print_table(console: Console, table: Table, indent: int = 0) -> None:
     """Without the trailing spaces that rich pads each line with."""
     for line in console.render_lines(Padding(table, (0, 0, 0, indent), expand=False), pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
@@ -122,38 +122,38 @@ def _print_table(console: Console, table: Table, indent: int = 0) -> None:
         console.print(text, soft_wrap=True)
 
 
-def _plain_table(*headers: str, right: Sequence[int] = ()) -> Table:
+def plain_table(*headers: str, right: Sequence[int] = ()) -> Table:
     table = Table(box=None, pad_edge=False, show_header=any(headers), header_style="dim")
     for index, header in enumerate(headers):
         table.add_column(header, justify="right" if index in right else "left", overflow="fold")
     return table
 
 
-def _print_rows(rows: Sequence[Row], console: Console, indent: int = 2) -> None:
-    table = _plain_table("", "")
+def print_rows(rows: Sequence[Row], console: Console, indent: int = 2) -> None:
+    table = plain_table("", "")
     table.columns[0].no_wrap = True
     for row in rows:
         table.add_row(Text(row.label, "dim"), Text(one_line(row.text)))
     if rows:
-        _print_table(console, table, indent)
+        print_table(console, table, indent)
 
 
 def _print_details(result: Result, console: Console, *, epochs: bool, verbose: bool) -> None:
-    console.print(_headline(result))
+    console.print(headline(result))
     printed = list(reading_rows([result.log])) if result.log and result.log.curve else []
-    _print_rows([row for row in wording.detail_rows(result) if row not in printed], console)
+    print_rows([row for row in wording.detail_rows(result) if row not in printed], console)
     for line in printable(wording.failure_text(result)).splitlines():
         console.print(Text(f"  | {line}".rstrip()), soft_wrap=True)
     if epochs and result.is_measured and len(result.samples) > 1:
         console.print()
-        _print_table(console, _epoch_table(result, every=verbose), indent=2)
+        print_table(console, _epoch_table(result, every=verbose), indent=2)
     console.print()
 
 
 def _epoch_table(result: Result, *, every: bool) -> Table:
     """A row for each epoch. If there are many, they are grouped."""
     counts = ("sample" if result.job else "epoch", plural(result.unit))
-    table = _plain_table(*counts, "RSS", "RSS delta", "live delta", right=range(5))
+    table = plain_table(*counts, "RSS", "RSS delta", "live delta", right=range(5))
     samples = result.samples
     lengths = {after.iteration - before.iteration for before, after in itertools.pairwise(samples)}
     shown = list(range(len(samples)))
@@ -174,7 +174,7 @@ def _epoch_table(result: Result, *, every: bool) -> Table:
 
 def _summary_table(results: Sequence[Result], console: Console) -> Table:
     headers = ("scenario", "verdict", wording.rate_heading(results), "RSS delta", "trend", "time")
-    table = _plain_table(*headers, right=(2, 3, 5))
+    table = plain_table(*headers, right=(2, 3, 5))
     for column in table.columns[1:]:
         column.no_wrap = True
     # On a narrow terminal, the sparkline is dropped before the names are shortened.

@@ -1,8 +1,9 @@
-"""Keeping a second watcher from writing to a recording that is in use."""
+"""The lock on a recording. It keeps a second watcher out, and shows that the first is alive."""
 
 import contextlib
 import os
 import sys
+import time
 from pathlib import Path
 
 from memwatch.errors import MemwatchError
@@ -10,6 +11,22 @@ from memwatch.files import is_stream
 
 if sys.platform != "win32":
     import fcntl
+
+_SECONDS_FOR_A_LOOK = 0.1
+"""`is_locked` holds the lock for a moment, which must not keep a job from starting."""
+
+
+def is_locked(path: Path) -> bool | None:
+    """Whether a watcher has the file. None where the system or the file system has no locks."""
+    if sys.platform == "win32" or is_stream(path):
+        return None
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError) or None
+        # A watcher lets go of the file that it has just replaced with a shorter one.
+        return not os.path.samestat(os.fstat(file.fileno()), path.stat())
 
 
 class RecordingLock:
@@ -24,7 +41,11 @@ class RecordingLock:
             return
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock(path)
+            try:
+                self._lock(path)
+            except BlockingIOError:
+                time.sleep(_SECONDS_FOR_A_LOOK)
+                self._lock(path)
             # The other watcher may have replaced the file between our opening and locking it.
             is_taken = any(not os.path.samestat(file, path.stat()) for _, file in self._held)
         except OSError as error:
