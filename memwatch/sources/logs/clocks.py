@@ -14,7 +14,7 @@ from enum import IntEnum
 from memwatch.errors import MemwatchError
 from memwatch.sources.logs import names
 from memwatch.sources.logs.cells import LARGEST_FIGURE, number_and_unit
-from memwatch.sources.logs.dates import Dates, iso_seconds
+from memwatch.sources.logs.dates import Dates
 from memwatch.sources.logs.table import Table
 
 Row = Sequence[str]
@@ -62,30 +62,76 @@ class Clock:
     """Whether it repeats its counts, so that the rows are numbered in its place."""
 
 
+class Trial:
+    """How a clock runs in the table's first rows."""
+
+    def __init__(self, clock: Clock, table: Table, labels: Sequence[int]) -> None:
+        self.clock, read = clock, clock.reader()
+        self.series: dict[Row, list[tuple[float, Row]]] = defaultdict(list)
+        """The rows that it can read, with their positions, by their labels."""
+        for row in table.sample:
+            with contextlib.suppress(ValueError, OverflowError):
+                at = read(row)
+                self.series[tuple(row[index] for index in labels)].append((at, row))
+        self.positions = [at for rows in self.series.values() for at, _ in rows]
+        steps = [b[0] - a[0] for rows in self.series.values() for a, b in itertools.pairwise(rows)]
+        self.forward, self.back = sum(step > 0 for step in steps), sum(step < 0 for step in steps)
+        self.still = steps.count(0)
+        self._moves = self.forward + self.back
+
+    @property
+    def is_in_order(self) -> bool:
+        return max(self.forward, self.back) >= _IN_ORDER_SHARE * self._moves > 0
+
+    def runs(self, words: str, *, has_count: bool) -> bool:
+        """Whether it is a running time, and not a constant or the duration of each step."""
+        kind, least, most = self.clock.kind, *(f(self.positions, default=0) for f in (min, max))
+        if least == most or kind == Kind.COUNT or (kind == Kind.MOMENT and least > _DAY):
+            return least != most
+        # A step's duration may rise steadily too, but it does not start from nearly nothing.
+        starts_at_zero, is_in_order = 5 * least <= most, self.is_in_order or not self._moves
+        if not _ELAPSED.search(words) and (_DURATION.search(words) or has_count):
+            is_time_of_day = kind == Kind.MOMENT and not _DURATION.search(words)
+            return is_in_order and (starts_at_zero or is_time_of_day)
+        return is_in_order or (not has_count and (starts_at_zero or least > _DAY))
+
+    def rank(self) -> tuple[Kind, bool, int]:
+        if self.clock.kind == Kind.COUNT:  # the finest one that does not start again in each epoch
+            return Kind.COUNT, bool(self.forward and self.back), -max(self.forward, self.back)
+        # A time of day or a duration is no better for being written with colons.
+        return self.clock.kind, max(self.positions) < _UNIX_2001 / 2, 0
+
+    def chosen(self) -> Clock:
+        """The clock, with what a step back in it means."""
+        if self.clock.kind == Kind.MOMENT or self.back > (1 - _IN_ORDER_SHARE) * self._moves:
+            return self.clock
+        is_uneven = self.still > self.forward or any(at % 1 for at in self.positions)
+        if self.clock.kind == Kind.COUNT and is_uneven:
+            return replace(self.clock, counts="sample", may_restart=True, numbers_rows=True)
+        return replace(self.clock, may_restart=True)
+
+
 def choose_clock(table: Table, labels: Sequence[int], wanted: str | None, name: str) -> Clock:
     if wanted is not None:
-        return _with_order(_clock_of(table, table.index_of(wanted, name)), table, labels)
-    words = [names.words(title) for title in table.header]
-    named = [
-        index
-        for index, title in enumerate(words)
+        return Trial(_clock_of(table, table.index_of(wanted, name)), table, labels).chosen()
+    words = {i: names.words(title) for i, title in enumerate(table.header) if i not in labels}
+    clocks = [
+        _clock_of(table, index)
+        for index, title in words.items()
         if (names.TIME.search(title) or names.COUNTER.fullmatch(title) or _has_dates(table, index))
-        and index not in labels
         and not (names.is_pod(table.header[index]) and title[-1].isdigit())
         and not names.MEMORY.search(title)
     ]
-    clocks = [_clock_of(table, index) for index in named]
     has_count = any(clock.kind == Kind.COUNT for clock in clocks)
-    clocks = [*_date_with_time(table, clocks), *clocks]
-    running = [clock for clock in clocks if _runs(clock, table, labels, has_count)]
-    if running:
-        # Among counts, the finest one that does not start again in each epoch.
-        best = min(running, key=lambda clock: (clock.kind, *_rank(clock, table, labels)))
-        return _with_order(best, table, labels)
-    for clock in clocks:
-        if 2 * len(_readings(clock, table, ())[()]) <= len(table.sample) or len(table.sample) < 3:
-            return clock  # reading it tells which rows are at fault, or that there are too few
-    if not any(_may_give_the_order(table, i, labels) for i in range(len(words)) if i not in labels):
+    trials = [Trial(clock, table, labels) for clock in (*_date_with_time(table, clocks), *clocks)]
+    if running := [t for t in trials if t.runs(words[t.clock.columns[0]], has_count=has_count)]:
+        return min(running, key=Trial.rank).chosen()
+    for trial in trials:
+        if 2 * len(trial.positions) <= len(table.sample) or len(table.sample) < 3:
+            return (
+                trial.clock
+            )  # reading it tells which rows are at fault, or that there are too few
+    if not any(_may_give_the_order(table, index, labels) for index in words):
         description = "none, so the rows are taken in order, and there is no rate per hour"
         return Clock((), Kind.COUNT, description, lambda: lambda _: 0, "sample", True, True)
     raise MemwatchError(
@@ -100,21 +146,9 @@ def _may_give_the_order(table: Table, index: int, labels: Sequence[int]) -> bool
     words = names.words(title)
     if names.meaning(title) != "unknown" or names.stated_unit(title) or _DURATION.search(words):
         return False
-    forward, _, back = _steps(_clock_of(table, index), table, labels)
-    is_in_order = max(forward, back) > _IN_ORDER_SHARE * (forward + back)
-    return is_in_order or bool(names.TIME.search(words))
-
-
-def positions(clock: Clock, table: Table) -> list[float | None]:
-    """For each row of the sample. None where it is unreadable."""
-    read = clock.reader()
-    found: list[float | None] = []
-    for row in table.sample:
-        try:
-            found.append(read(row))
-        except (ValueError, OverflowError):
-            found.append(None)
-    return found
+    return (
+        bool(names.TIME.search(words)) or Trial(_clock_of(table, index), table, labels).is_in_order
+    )
 
 
 def _clock_of(table: Table, index: int) -> Clock:
@@ -201,20 +235,8 @@ def _has_dates(table: Table, index: int) -> bool:
 
 def _date_clock(columns: tuple[int, ...], title: str, text_of: Callable[[Row], str]) -> Clock:
     def reader() -> Callable[[Row], float]:
-        dates = Dates()
-
-        def read(row: Row) -> float:
-            text = text_of(row)
-            if text[4:5] == "-" or text.isdigit():
-                try:
-                    return iso_seconds(
-                        f"{text[:8]}T{text[8:]}" if text.isdigit() and text[8:] else text
-                    )
-                except ValueError:
-                    pass
-            return dates.seconds(text)
-
-        return read
+        seconds = Dates().seconds
+        return lambda row: seconds(text_of(row))
 
     noun = "columns" if len(columns) > 1 else "column"
     return Clock(columns, Kind.MOMENT, f"{noun} {title}, dates and times", reader)
@@ -233,57 +255,3 @@ def _date_with_time(table: Table, clocks: list[Clock]) -> list[Clock]:
         return []
     title = f"{table.header[date]} and {table.header[time]}"
     return [_date_clock((date, time), title, lambda row: f"{row[date].strip()} {row[time]}")]
-
-
-def _readings(clock: Clock, table: Table, labels: Sequence[int]) -> dict[Row, list[float]]:
-    series: dict[Row, list[float]] = defaultdict(list)
-    for row, position in zip(table.sample, positions(clock, table), strict=True):
-        if position is not None:
-            series[tuple(row[index] for index in labels)].append(position)
-    return series
-
-
-def _steps(clock: Clock, table: Table, labels: Sequence[int]) -> tuple[int, int, int]:
-    """How often it goes forward, stays and goes back, from a series' row to its next."""
-    series = _readings(clock, table, labels).values()
-    steps = [b - a for found in series for a, b in itertools.pairwise(found)]
-    return sum(step > 0 for step in steps), steps.count(0), sum(step < 0 for step in steps)
-
-
-def _runs(clock: Clock, table: Table, labels: Sequence[int], has_count: bool) -> bool:
-    """Whether it is a running time, and not a constant or the duration of each step."""
-    found = _readings(clock, table, ())[()]
-    if not found or min(found) == max(found):
-        return False
-    if clock.kind == Kind.COUNT or (clock.kind == Kind.MOMENT and min(found) > _DAY):
-        return True
-    forward, _, back = _steps(clock, table, labels)
-    is_in_order = max(forward, back) >= _IN_ORDER_SHARE * (forward + back)
-    words = names.words(table.header[clock.columns[0]])
-    # A step's duration may rise steadily too, but it does not start from nearly nothing.
-    starts_at_zero = 5 * min(found) <= max(found)
-    if _DURATION.search(words) and not _ELAPSED.search(words):
-        return is_in_order and starts_at_zero
-    if has_count and not _ELAPSED.search(words):
-        return is_in_order and (starts_at_zero or clock.kind == Kind.MOMENT)
-    return is_in_order or (not has_count and (starts_at_zero or min(found) > _DAY))
-
-
-def _rank(clock: Clock, table: Table, labels: Sequence[int]) -> tuple[bool, int]:
-    forward, _, back = _steps(clock, table, labels)
-    if clock.kind != Kind.COUNT:
-        # A time of day or a duration is no better for being written with colons.
-        return max(_readings(clock, table, ())[()]) < _UNIX_2001 / 2, 0
-    return bool(forward and back), -max(forward, back)
-
-
-def _with_order(clock: Clock, table: Table, labels: Sequence[int]) -> Clock:
-    forward, same, back = _steps(clock, table, labels)
-    runs_forward = back <= (1 - _IN_ORDER_SHARE) * (forward + back)
-    if clock.kind == Kind.MOMENT or not runs_forward:
-        return clock
-    found = _readings(clock, table, ())[()]
-    is_uneven = same > forward or any(number % 1 for number in found)
-    if clock.kind == Kind.COUNT and is_uneven:
-        return replace(clock, counts="sample", may_restart=True, numbers_rows=True)
-    return replace(clock, may_restart=True)

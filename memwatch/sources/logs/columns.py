@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from memwatch.errors import MemwatchError
 from memwatch.sources.logs import names
 from memwatch.sources.logs.cells import number_and_unit
-from memwatch.sources.logs.clocks import Clock, positions
+from memwatch.sources.logs.clocks import Clock, Row, Trial
 from memwatch.sources.logs.curves import Choices, Meaning, Unit
 from memwatch.sources.logs.table import Table
 
@@ -58,14 +58,9 @@ def _is_numbered_label(table: Table, index: int, title: str) -> bool:
     return all(n.isdecimal() and (title != "gpu" or int(n) < _MOST_NUMBERED) for n in numbers)
 
 
-def rows_at_each_time(table: Table, clock: Clock, labels: list[int]) -> list[list[list[str]]]:
+def rows_at_each_time(table: Table, clock: Clock, labels: list[int]) -> list[list[Row]]:
     """The rows of the sample's first series, grouped by the moment at which they were written."""
-    first = [table.sample[0][index] for index in labels]
-    rows = [
-        (at, row)
-        for at, row in zip(positions(clock, table), table.sample, strict=True)
-        if at is not None and [row[index] for index in labels] == first
-    ]
+    rows = next(iter(Trial(clock, table, labels).series.values()), [])
     if len(rows) < 2:
         return []
     close = _BURST_SHARE * abs(rows[-1][0] - rows[0][0]) / len(rows)
@@ -77,7 +72,7 @@ def rows_at_each_time(table: Table, clock: Clock, labels: list[int]) -> list[lis
     return groups
 
 
-def repeating_label(groups: list[list[list[str]]], candidates: list[int]) -> int | None:
+def repeating_label(groups: list[list[Row]], candidates: list[int]) -> int | None:
     """A column of any title that has the same few different values at each time."""
     whole = [group for group in groups if len(group) > 1]
     if len(whole) < 3 or 2 * len(whole) < len(groups):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from memwatch.sources.logs import names
-from memwatch.sources.logs.curves import Curve, CurveFile
+from memwatch.sources.logs.curves import RESOLUTION_SHARE, Curve, CurveFile
 from memwatch.sources.logs.envelope import Envelope
 
 # A cgroup without a limit reports 0, or nearly the largest 64-bit number.
@@ -22,7 +22,8 @@ def memory_curves(file: CurveFile, chosen_unit: float | None) -> list[Curve]:
     sizes = [curve for curve in file.curves if curve.meaning == "memory"]
     found = sizes or [curve for curve in file.curves if curve.meaning == "share"]
     limits = [curve for curve in file.curves if curve.meaning == "limit"]
-    found = [curve for curve in found if not _is_page_cache(curve, file)]
+    cached = [curve for curve in file.curves if names.is_whole_cache(curve.metric)]
+    found = [curve for curve in found if not _is_page_cache(curve, cached, file)]
     for curve in found:
         curve.limit = curve.limit or _limit_of(curve, limits, chosen_unit)
     judged = {curve.metric for curve in found}
@@ -43,25 +44,25 @@ def _limit_of(curve: Curve, limits: Sequence[Curve], chosen_unit: float | None) 
     return usable[0] if len(usable) == 1 else None
 
 
-def _is_page_cache(curve: Curve, file: CurveFile) -> bool:
+def _is_page_cache(curve: Curve, cached: Sequence[Curve], file: CurveFile) -> bool:
     """Whether another curve shows the same memory without page cache, which is no leak."""
-    counts_all, counts_active = names.counts_page_cache(curve.metric), _is_working_set(curve)
-    if not (counts_all or counts_active):
+    if curve.on_gpu or _is_rss(curve) or not (cached or names.counts_page_cache(curve.metric)):
         return False
     memory = _beside(curve, [other for other in file.curves if other.meaning == "memory"], True)
-    caches = _beside(curve, [o for o in file.curves if names.is_whole_cache(o.metric)], True)
-    has_rss = any(re.search("rss|anon", other.metric.lower()) for other in memory)
-    if counts_active:
-        is_cache = has_rss and caches and _gain(caches[0]) >= _CACHE_SHARE * _gain(curve) > 0
-        if is_cache and _gain(curve) > 0.01 * curve.envelope.points().values[0]:
+    caches, has_rss = _beside(curve, cached, True), any(map(_is_rss, memory))
+    if not names.counts_page_cache(curve.metric):
+        # A working set counts the cache's active pages, and a plain "usage" may count them all.
+        if not (has_rss and caches and _gain(caches[0]) >= _CACHE_SHARE * _gain(curve) > 0):
+            return False
+        if curve is not caches[0]:
             file.remarks.append(
                 f"{curve.metric} grows with the page cache, so RSS is judged in its place; "
                 "files in /dev/shm or another tmpfs count as page cache too"
             )
-            return True
-    elif has_rss or any(map(_is_working_set, memory)):
         return True
-    elif caches:
+    if has_rss or any(map(_is_working_set, memory)):
+        return True
+    if caches:
         _subtract(curve, caches[0])
     else:
         file.remarks.append(
@@ -71,13 +72,19 @@ def _is_page_cache(curve: Curve, file: CurveFile) -> bool:
     return False
 
 
+def _is_rss(curve: Curve) -> bool:
+    return bool(re.search("rss|anon|resident", curve.metric.lower()))
+
+
 def _is_working_set(curve: Curve) -> bool:
     return "workingset" in names.words(curve.metric).replace(" ", "")
 
 
 def _gain(curve: Curve) -> float:
-    values = curve.envelope.points().values
-    return float(values[-1] - values[0]) * (curve.unit.bytes if curve.unit else 1)
+    """0 if it is within the noise of a curve."""
+    first, last = curve.envelope.points().values[[0, -1]]
+    gain = float(last - first) if last > (1 + RESOLUTION_SHARE) * first else 0
+    return gain * (curve.unit.bytes if curve.unit else 1)
 
 
 def _subtract(curve: Curve, cache: Curve) -> None:
@@ -91,16 +98,16 @@ def _subtract(curve: Curve, cache: Curve) -> None:
 def _beside(curve: Curve, others: Sequence[Curve], exactly: bool = False) -> list[Curve]:
     """Those that are about the same pod, card or machine. The closest matches win."""
     own = _place(curve)
-    matches: dict[tuple[int, int], list[Curve]] = {}
+    matches: dict[tuple[bool, int, int], list[Curve]] = {}
     for other in others:
         theirs = _place(other)
         shared = own.keys() & theirs.keys()
-        # A container's limit is not that of its pod, and a pod's is not that of a sum of pods.
-        is_narrower = bool({"pod", "container"} & (theirs.keys() - own.keys()))
-        fits = own == theirs if exactly else all(own[key] == theirs[key] for key in shared)
-        if fits and not is_narrower:
-            matches.setdefault((len(shared), -len(theirs)), []).append(other)
-    return matches[max(matches)] if matches else []
+        if own == theirs if exactly else all(own[key] == theirs[key] for key in shared):
+            covers_it = {"pod", "container"}.isdisjoint(theirs.keys() - shared)
+            matches.setdefault((covers_it, len(shared), -len(theirs)), []).append(other)
+    best = max(matches, default=None)
+    # The limit of one container among several is not that of their pod, or of their sum.
+    return matches[best] if best and (best[0] or len(matches[best]) == 1) else []
 
 
 def _place(curve: Curve) -> dict[str, str]:

@@ -14,16 +14,10 @@ _DAYS = re.compile(r"(\d+) days?,? ")
 _HAS_A_DAY = re.compile(
     r"\d[./-]\d+[./-]\d|\d[./-]\d+ 00:00|\d{8}|[a-z]{3}.{0,9}\d.* |\d.{0,3}[a-z]{3}"
 )
-_UNIX_START = datetime(1970, 1, 1)
+_UNIX = datetime(1970, 1, 1)
 _HOUR, _DAY = 3_600, 86_400
 # A date without a year may or may not be in a leap year.
 _LEAP_YEAR, _COMMON_YEAR = datetime(2000, 1, 1), datetime(2001, 1, 1)
-
-
-def iso_seconds(cell: str) -> float:
-    """Unix time. Raises ValueError for what is not ISO 8601."""
-    moment = datetime.fromisoformat(cell.strip())
-    return moment.timestamp() if moment.tzinfo else (moment - _UNIX_START).total_seconds()
 
 
 class Dates:
@@ -39,6 +33,14 @@ class Dates:
 
     def seconds(self, cell: str) -> float:
         """Raises ValueError for what is no date or time."""
+        if cell[4:5] == "-" or cell.isdigit():
+            try:  # ISO 8601, as nearly always, which Python itself reads far faster
+                moment = datetime.fromisoformat(
+                    f"{cell[:8]}T{cell[8:]}" if cell[8:] and cell.isdigit() else cell.strip()
+                )
+                return moment.timestamp() if moment.tzinfo else (moment - _UNIX).total_seconds()
+            except ValueError:
+                pass
         text = plain(cell)
         found = _TIME_OF_DAY.search(text)
         if not found:

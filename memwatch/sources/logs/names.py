@@ -11,8 +11,8 @@ COUNTER = re.compile(
     r"(?:ation)?(?:e?s)?(?: (?:number|num|no|id|idx|index))?"
 )
 MEMORY = re.compile(
-    r"\b(mem(?!ber|cache)|m[eé]moire|v?ram\b|[pu]ss\b|heap|fb used)"
-    r"|rss|mem\b|memory|resident|working ?set|private bytes|speicher"
+    r"\b(mem(?!ber|cache|watch)|m[eé]moire|v?ram\b|[pu]ss\b|heap|fb used)"
+    r"|rss|mem\b|memory|resident|working ?set|(private|live) bytes|speicher"
 )
 PROCESS = re.compile(r"(?:process )?pid|process id|restarts?(?: count)?|attempt")
 """The labels that change when a process is restarted."""
@@ -33,8 +33,8 @@ _WITH_PAGE_CACHE = re.compile(
     r"|^memory current"
 )
 _OTHER = re.compile(
-    r"request|free|avail|usable|reservation|swap limit|delta|\bdiff|virt|vms\b|vsz|vm ?size"
-    r"|^utilization memory|copy util"
+    r"request|free|avail|usable|reservation|swap (limit|total)|delta|\bdiff|virt|vms\b|vsz|vm ?size"
+    r"|^utilization memory|copy util|bytes total$"
     r"|\b(net|network|rx|tx|sent|recv|received?|transmit(ted)?|traffic|bandwidth|throughput"
     r"|disk|io|block|fs|filesystem|read|write|written|clocks?|temp|temperature|faults?|kills?"
     r"|failures|failcnt|per|(up|down)load(ed)?|(in|e)gress)\b|\bbytes (in|out)\b"
@@ -42,7 +42,7 @@ _OTHER = re.compile(
 _USE = re.compile(r"\b(use|used|usage|alloc\w*|reserved|host|cpu|process|peak|value)\b")
 _FILLER = re.compile(r"in|out|i|o|bytes|[kmgt]i?b|\d")
 _SIZE_UNIT = re.compile(r"(?:\b|rss|mem|memory|used)([kmgt]i?b|[kmg]i)\b|(kilo|mega|giga|)bytes\b")
-_ECS = re.compile(r"memory(utilized|reserved)(?!.*(b|bytes)\b)", re.IGNORECASE)
+_ECS = re.compile(r"memory([ _]?utilized|reserved)", re.IGNORECASE)
 _DASHED = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)+")
 _WANDB_RUN = re.compile(r"^.+ - (?=\S*[a-z]\S*$)")
 _WANDB_RANGE = re.compile(r"__(min|max)$", re.IGNORECASE)
@@ -87,7 +87,9 @@ def counts_page_cache(title: str) -> bool:
 
 def is_whole_cache(title: str) -> bool:
     """Whether it is all of the page cache, and not a part such as the inactive pages."""
-    return "cache" in _metric(title) and meaning(title) == "cache"
+    text = _metric(title)
+    is_bare = bool(re.fullmatch(rf"cached?( ({_FILLER.pattern}))?", text))
+    return is_bare or ("cache" in text and meaning(title) == "cache")
 
 
 def labels_in(title: str) -> dict[str, str]:
@@ -126,12 +128,14 @@ def is_on_gpu(title: str) -> bool:
 
 def stated_unit(title: str) -> Unit | None:
     text = _metric(title)
-    # Weights & Biases, NVIDIA's DCGM and Amazon ECS count these in MiB, whatever their names say.
-    if re.search(r"proc memory rss ?mb|dcgm fi dev fb", text) or _ECS.search(title):
+    # Weights & Biases and NVIDIA's DCGM count these in MiB, whatever their names say.
+    if re.search(r"proc memory rss ?mb|dcgm fi dev fb", text):
         return Unit("MiB", bytes_in("mib"))
     found = None if is_pod(title) else _SIZE_UNIT.search(text)
+    if not found and re.search(r"[(\[]B[)\]]", title):
+        return Unit("bytes", 1)
     if not found:
-        return Unit("bytes", 1) if re.search(r"[(\[]B[)\]]", title) else None
+        return Unit("MiB", bytes_in("mib")) if _ECS.search(title) else None
     unit = found[1] or f"{found[2][:1]}b"
     return Unit(unit_name(unit), bytes_in(unit))
 

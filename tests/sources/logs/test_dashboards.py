@@ -72,6 +72,17 @@ def test_page_cache_is_no_leak_and_hides_none(diagnose, layout, series, expected
     assert verdicts(diagnose(layout(*series))) == expected
 
 
+def test_a_panel_with_plain_titles_shows_page_cache_too(diagnose):
+    sizes = {"RSS": level, "Cache": rising, "Usage": both}
+    columns = [(f"{title} (bytes)", size) for title, size in sizes.items()]
+    assert verdicts(diagnose(as_columns(*columns))) == ["clean"]
+
+
+def test_a_counter_of_bytes_is_no_limit(diagnose):
+    text = as_json((RSS, rising), ("go_memstats_alloc_bytes_total", lambda n: 2 * GIB + n * MIB))
+    assert diagnose(text).forecast.limit == 64 * GIB
+
+
 def test_a_total_with_nothing_beside_it_is_judged_with_a_warning(diagnose):
     result = diagnose(as_json((USAGE, rising), (RSS, level, {"pod": "b"})))[0]
     assert result.verdict == "leak" and "counts page cache" in result.log.curve.remarks[0]
