@@ -27,7 +27,7 @@ from memwatch.session.recording import Recording
 from memwatch.session.subscription import Subscription
 from memwatch.session.timeline import spool_file, with_timeline
 from memwatch.sources.job import Handle, follow_agents
-from memwatch.sources.outside import OUTSIDE, OutsideSource
+from memwatch.sources.outside import OUTSIDE, OutsideSource, cgroup_notes
 from memwatch.sources.tree import ProcessTree
 
 _UNKNOWN_VERSIONS = Environment(python="", allocator=OUTSIDE.allocator)
@@ -121,7 +121,8 @@ def watch_process(
     )
     with contextlib.closing(Recording(started, options.record)) as recording:
         session = subscription.start_session(recording, options)
-        session.handle(Noted(_USE_ATTACH))
+        for note in (Noted(_USE_ATTACH), *cgroup_notes(pid, limit)):
+            session.handle(note)
         with contextlib.suppress(KeyboardInterrupt, SystemExit):
             _outside(pid, session.handle, options, limit, began).follow(wait)
         if not running.is_alive():
