@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -68,7 +67,7 @@ def is_stream(path: Path) -> bool:
 
 
 def _draft_in(folder: Path) -> Path:
-    return folder / f".memwatch-{secrets.token_hex(6)}.tmp"
+    return folder / f".memwatch-{os.urandom(6).hex()}.tmp"
 
 
 def _unwritable(path: Path, cause: str | None) -> MemwatchError:

@@ -1,5 +1,7 @@
+import functools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -132,3 +134,21 @@ def needed():
         return found
 
     return needed
+
+
+@pytest.fixture(scope="session")
+def python_of(needed):
+    """The interpreter of a release, such as "3.14", from PATH."""
+
+    @functools.cache
+    def find(release):
+        found = shutil.which(f"python{release}")
+        # pyenv leaves a script of that name even where the release is not chosen.
+        return found and not subprocess.run([found, "-V"], capture_output=True).returncode and found
+
+    def python_of(release, is_needed=True):
+        if release == "{}.{}".format(*sys.version_info):
+            return sys.executable
+        return needed(find(release), f"python{release}") if is_needed else find(release)
+
+    return python_of

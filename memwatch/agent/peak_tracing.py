@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from memwatch.agent.quiet_threads import start_thread
 from memwatch.model.events import Event, Noted, PeakOffered
 
 _ADDRESS = "127.0.0.1"
@@ -39,7 +40,7 @@ class _PeakTracer:
         # On the thread that starts it, memray leaves out as many outer frames as there are now.
         started = _thread.allocate_lock()
         started.acquire()
-        _thread.start_new_thread(self._start_tracker, (send, started))
+        start_thread(self._start_tracker, send, started)
         started.acquire()
 
     def _start_tracker(self, send: Callable[[Event], None], started: _thread.LockType) -> None:

@@ -8,13 +8,13 @@ import _tracemalloc
 import contextlib
 import ctypes
 import functools
-import os
 import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from memwatch.explain.allocations import RoundsEnded
-from memwatch.explain.user_code import Line
+from memwatch.explain.user_code import Line, is_ours
+from memwatch.hook_registry import Hooks, lasting
 
 # The user's line is often 50 frames above the allocation. Unused depth costs nothing.
 _DEPTH = 256
@@ -63,21 +63,23 @@ def raw_traceback(value: object) -> tuple[Line, ...] | None:
     return stack
 
 
-def hide_from_job() -> Callable[[], None]:
-    """Wraps the functions of `tracemalloc`. Returns a function that restores them."""
-    originals = {name: getattr(tracemalloc, name) for name in (*_ANSWERS_WHILE_STOPPED, "start")}
+def hide_from_job(hooks: Hooks) -> None:
+    for name in (*_ANSWERS_WHILE_STOPPED, "start"):
+        hooks.wrap(tracemalloc, name, functools.partial(_as_if_unwatched, name))
+    hooks.wrap(tracemalloc, "_get_traces", _traces_of_the_job)  # `take_snapshot` calls it
 
-    def wrapped(name: str) -> Callable[..., object]:
-        @functools.wraps(originals[name])
-        def as_if_unwatched(*args: object) -> object:
-            if name == "start":
-                _stop_ours()
-            return _ANSWERS_WHILE_STOPPED[name] if _is_ours else originals[name](*args)
 
-        return as_if_unwatched
+def _as_if_unwatched(name: str, original: Callable[..., object], *args: object) -> object:
+    if name == "start":
+        _stop_ours()
+    return _ANSWERS_WHILE_STOPPED[name] if _is_ours else original(*args)
 
-    vars(tracemalloc).update({name: wrapped(name) for name in originals})
-    return lambda: vars(tracemalloc).update(originals)
+
+def _traces_of_the_job(original: Callable[[], list[Any]]) -> list[Any]:
+    """Each trace has a domain, a size and a stack, whose innermost frame is first."""
+    traces = original()
+    ours = {file for file in {trace[2][0][0] for trace in traces} if is_ours(file)}
+    return [trace for trace in traces if trace[2][0][0] not in ours]
 
 
 def _stop_ours() -> None:
@@ -87,7 +89,4 @@ def _stop_ours() -> None:
         _native.stop()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        after_in_child=_stop_ours
-    )  # or a job's new workers would be traced for ever
+lasting.in_forked_child(_stop_ours)  # or a job's new workers would be traced for ever

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, Protocol, TypeVar
 
-from memwatch.frameworks.patches import patch
+from memwatch.hook_registry import Hooks, hide_our_frame
 
 Value = TypeVar("Value")
 
@@ -24,6 +24,8 @@ class Pass(Protocol):
 
 
 class Listener(Protocol):
+    hooks: Hooks
+
     def on_call(self, what: str, caller: FrameType, unit: str = "call") -> None: ...
     def on_pass(self, method: str, model: object, caller: FrameType) -> Pass | None: ...
     def on_epoch(self, data: str, caller: FrameType, left: Callable[[], float | None]) -> None:
@@ -96,7 +98,7 @@ def hook_call(
                 if ended:
                     contained(listener, functools.partial(ended.end, finished=finished))
 
-    patch(kind, method, hooked)
+    listener.hooks.patch(kind, method, hooked)
 
 
 def contained(listener: Listener, action: Callable[..., Value], *arguments: object) -> Value | None:
@@ -106,8 +108,3 @@ def contained(listener: Listener, action: Callable[..., Value], *arguments: obje
     except Exception as error:
         listener.on_error(error)
         return None
-
-
-def hide_our_frame(error: BaseException) -> None:
-    if error.__traceback__:
-        error.__traceback__ = error.__traceback__.tb_next

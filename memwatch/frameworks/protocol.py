@@ -58,9 +58,9 @@ class CatalogueEntry(Struct, frozen=True, forbid_unknown_fields=True):
     def affects(self, version: str | None) -> bool:
         if not (self.since or self.fixed_in):
             return True
-        release = _release(version or "")
-        is_fixed = self.fixed_in is not None and release >= _release(self.fixed_in)
-        return bool(release) and release >= _release(self.since or "0") and not is_fixed
+        release = release_of(version or "")
+        is_fixed = self.fixed_in is not None and release >= release_of(self.fixed_in)
+        return bool(release) and release >= release_of(self.since or "0") and not is_fixed
 
     @property
     def known(self) -> KnownLeak:
@@ -73,7 +73,7 @@ class CatalogueEntry(Struct, frozen=True, forbid_unknown_fields=True):
         )
 
 
-def _release(version: str) -> tuple[int, ...]:
+def release_of(version: str) -> tuple[int, ...]:
     numbers = re.match(r"\d+(\.\d+)*", version)
     return tuple(map(int, numbers[0].split("."))) if numbers else ()
 
@@ -199,7 +199,7 @@ class Framework(Protocol):
         return (module,)
 
     def is_fork_safe(self) -> bool:
-        return True
+        return not self.has_started()
 
     def import_time_settings(self) -> dict[str, str]:
         """The environment variables that may take effect only if they are set before the import."""
@@ -211,9 +211,20 @@ class Framework(Protocol):
 
     # Sampling.
 
+    def has_started(self) -> bool:
+        """Whether its runtime is running. A fork gets that runtime's locks without its threads."""
+        return False
+
     def synchronize(self) -> None:
-        """Waits for asynchronous work, on the thread that started it."""
+        """Waits for a step's asynchronous work, on the thread that started it.
+
+        It is never called in a job, where the work may be waiting for the job's next line.
+        """
         return None
+
+    def has_pending_results(self) -> bool:
+        """Whether the heap is still to get results that were asked for. This never waits."""
+        return False
 
     def drop_caches(self) -> None:
         """Drops small caches that would look like a leak while they fill."""

@@ -8,14 +8,22 @@ from memwatch.frameworks.keras_support.framework import Keras
 from memwatch.frameworks.protocol import Framework
 from memwatch.frameworks.tensorflow_support.framework import TensorFlow
 from memwatch.frameworks.torch_support.framework import Torch
+from memwatch.hook_registry import lasting
 
 SUPPORTED: tuple[Framework, ...] = (TensorFlow(), Torch(), Jax(), Keras())
 BY_MODULE = {module: framework for framework in SUPPORTED for module in framework.modules}
+
+_inherited: list[Framework] = []
 
 
 def active() -> list[Framework]:
     """The frameworks that this process has imported."""
     return [f for f in SUPPORTED if any(sys.modules.get(module) for module in f.modules)]
+
+
+def usable() -> list[Framework]:
+    """The active frameworks whose runtime may be called. An inherited one may never answer."""
+    return [framework for framework in active() if framework not in _inherited]
 
 
 def active_modules() -> list[str]:
@@ -39,15 +47,15 @@ def import_time_settings() -> dict[str, str]:
 
 
 def device_bytes() -> int | None:
-    return _total(framework.device_bytes() for framework in active())
+    return _total(framework.device_bytes() for framework in usable())
 
 
 def reserved_device_bytes() -> int | None:
-    return _total(framework.reserved_device_bytes() for framework in active())
+    return _total(framework.reserved_device_bytes() for framework in usable())
 
 
 def registered_functions() -> int | None:
-    return _total(framework.registered_functions() for framework in active())
+    return _total(framework.registered_functions() for framework in usable())
 
 
 def clear_session() -> None:
@@ -56,10 +64,17 @@ def clear_session() -> None:
 
 
 def drop_caches() -> None:
-    for framework in active():
+    for framework in usable():
         framework.drop_caches()
 
 
 def _total(counts: Iterable[int | None]) -> int | None:
     known = [count for count in counts if count is not None]
     return sum(known) if known else None
+
+
+def _note_inherited_runtimes() -> None:
+    _inherited[:] = [framework for framework in active() if framework.has_started()]
+
+
+lasting.in_forked_child(_note_inherited_runtimes)

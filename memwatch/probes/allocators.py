@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import functools
+import mmap
 import os
 import platform
 import re
@@ -11,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 from memwatch.model import Instrument
 
-_CALIBRATION_BYTES = 8 << 20
+_CALIBRATION_BYTES = 4 << 20
 
 
 class HeapReading(NamedTuple):
@@ -46,6 +48,28 @@ def c_library() -> ctypes.CDLL:
 def return_freed_memory() -> None:
     with contextlib.suppress(AttributeError, OSError, TypeError):  # only glibc can
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@functools.cache
+def _program_break() -> Callable[[int], int]:
+    sbrk = c_library().sbrk
+    sbrk.restype, sbrk.argtypes = ctypes.c_size_t, [ctypes.c_ssize_t]
+    return sbrk
+
+
+def address_space() -> list[int] | None:
+    """The size of all mappings and of the private writable ones, each less the program's break."""
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as file:
+            total, *_, writable, _ = map(int, file.read().split())
+    except (OSError, ValueError):
+        return None
+    # A sandbox's kernel may not count them.
+    return (
+        [pages * mmap.PAGESIZE - _program_break()(0) for pages in (total, writable)]
+        if writable
+        else None
+    )
 
 
 class _Mallinfo2(ctypes.Structure):
@@ -138,7 +162,7 @@ _CANDIDATES: tuple[Callable[[ctypes.CDLL], Allocator], ...] = (Tcmalloc, Jemallo
 
 
 def find_allocator() -> Allocator | None:
-    """The allocator whose count changes with a test allocation, or None if no count does."""
+    """The allocator whose count rises with some large Python objects, or None if no count does."""
     if sys.platform != "linux":
         return None
     library = c_library()
@@ -148,17 +172,15 @@ def find_allocator() -> Allocator | None:
         except AttributeError:
             continue
         # Another thread may free memory during one attempt.
-        if any(_sees_allocation(allocator, library) for _ in range(3)):
+        if any(_sees_large_objects(allocator) for _ in range(3)):
             return allocator
     return None
 
 
-def _sees_allocation(allocator: Allocator, library: ctypes.CDLL) -> bool:
+def _sees_large_objects(allocator: Allocator) -> bool:
+    """They come from `malloc`, unless Python has its own mimalloc, as a free-threaded one does."""
     # The blocks are below the mmap threshold, because freeing a larger one makes glibc raise it.
     block_bytes = 64 << 10
-    before = allocator.read().live
-    blocks = [library.malloc(block_bytes) for _ in range(_CALIBRATION_BYTES // block_bytes)]
-    seen = allocator.read().live - before
-    for block in blocks:
-        library.free(block)
-    return seen > _CALIBRATION_BYTES // 2
+    before = allocator.rough()
+    blocks = [bytes(block_bytes) for _ in range(_CALIBRATION_BYTES // block_bytes)]
+    return allocator.rough() - before > len(blocks) * block_bytes // 2

@@ -9,6 +9,7 @@ import psutil
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_NO_LIMIT = 1 << 62
 # limit, usage, and the entries of memory.stat for cache that the kernel would give back
 _RECLAIMABLE = ("inactive_file", "active_file", "slab_reclaimable")
 _MEMORY_FILES = (
@@ -31,8 +32,10 @@ def available_memory(root: Path = _CGROUP_ROOT, membership: Path = _MEMBERSHIP) 
     room = [psutil.virtual_memory().available]
     for group in _groups("memory", root, membership):
         for limit_file, usage_file, cache_entries in _MEMORY_FILES:
-            limit, usage = _words(group / limit_file), _words(group / usage_file)
-            if limit and usage and limit[0].isdigit():
+            limit = _words(group / limit_file)
+            # Version 1 writes "no limit" as a huge number, and the statistics are slow to read.
+            is_limited = limit and limit[0].isdigit() and int(limit[0]) < _NO_LIMIT
+            if is_limited and (usage := _words(group / usage_file)):
                 statistics = _counts(group / "memory.stat")
                 cache = sum(statistics.get(entry, 0) for entry in cache_entries)
                 room.append(int(limit[0]) - int(usage[0]) + cache)

@@ -8,6 +8,8 @@ from typing import NamedTuple, TypeVar
 
 import psutil
 
+from memwatch.probes import status
+
 if sys.platform != "win32":
     import resource
 
@@ -55,9 +57,11 @@ def descendants(process: psutil.Process) -> list[psutil.Process]:
 
 
 def _has_no_children(pid: int) -> bool:
-    """A quick test for this process, since psutil reads every process on the machine."""
-    if pid != os.getpid() or sys.platform != "linux":
+    """A quick test, since psutil reads every process on the machine."""
+    if sys.platform != "linux":
         return False
+    if pid != os.getpid():
+        return status.has_no_children(pid)
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # this reaps nothing
     except ChildProcessError:

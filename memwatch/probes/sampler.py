@@ -1,12 +1,13 @@
 """All the probes, read together into one sample."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 
 from memwatch.model import Instrument, Sample, SignalName
-from memwatch.probes.allocators import HeapReading, find_allocator
+from memwatch.probes.allocators import HeapReading, address_space, find_allocator
 from memwatch.probes.mappings import anonymous_bytes
 from memwatch.probes.process import open_descriptors, private_bytes, read_process
 from memwatch.probes.python_heap import (
@@ -22,14 +23,30 @@ from memwatch.probes.python_heap import (
 _PSUTIL = Instrument("psutil", 16 << 20)
 
 
+Value = TypeVar("Value")
+
+
+class Probe(NamedTuple):
+    field: str
+    """Its place in a `Sample`."""
+    label: str
+    read: Callable[[], int | None]
+
+
 class Sampler:
-    def __init__(self, *, whole_job: bool = False) -> None:
+    def __init__(
+        self, *, whole_job: bool = False, on_failure: Callable[[str, Exception], None] | None = None
+    ) -> None:
         """For a `whole_job`, samples include garbage, because collecting it would change the job.
 
         A job's pools also start threads and fork workers at any time. So the threads' stacks are
         left out, and pages that workers share are counted once.
+
+        `on_failure` gets the label and the error of a probe that raises, whose value is then None.
         """
-        self._whole_job = whole_job
+        self._whole_job, self._on_failure = whole_job, on_failure
+        self._unexplained: list[int] | None = None
+        self._last_mapped: int | None = None
         self.weighs_children = True
         """Whether a sample has the memory of child processes, which is slow to read."""
         self._allocator = find_allocator()
@@ -64,15 +81,17 @@ class Sampler:
             )
         return counters
 
-    def sample(self, iteration: int, seconds: float) -> Sample:
+    def sample(self, iteration: int, seconds: float, more: Sequence[Probe] = ()) -> Sample:
+        """There is no sample without the heap and the process's size. Any other probe may fail."""
         if self._whole_job:
             clear_type_cache()
         else:
             settle()
         python = self._python_heap.read()
         native = self._allocator.read() if self._allocator else None
-        mapped = self._mapped(native, python) if native else None
+        mapped = self._read("anonymous mappings", lambda: native and self._mapped(native, python))
         process = read_process(shared_once=self._whole_job and self.weighs_children)
+        others: dict[str, Any] = {each.field: self._read(each.label, each.read) for each in more}
         return Sample(
             iteration=iteration,
             seconds=seconds,
@@ -87,13 +106,41 @@ class Sampler:
             threads=process.threads,
             children=process.children,
             background_seconds=round(max(0.0, time.process_time() - time.thread_time()), 4),
+            **others,
         )
 
+    def _read(self, label: str, probe: Callable[[], Value]) -> Value | None:
+        try:
+            return probe()
+        except Exception as error:
+            if self._on_failure is None:
+                raise
+            self._on_failure(label, error)
+            return None
+
     def _mapped(self, native: HeapReading, python: PythonHeapReading) -> int | None:
-        """Anonymous mappings, less those that the two heaps already count."""
+        """Anonymous mappings, less those that the two heaps already count.
+
+        Listing the mappings takes most of a sample's time. So it is done only if the address space
+        has changed by more than the two heaps explain.
+        """
+        if not self._python_heap.exact:
+            return None
+        counted, sizes = native.in_plain_mappings + python.arenas, address_space()
+        unexplained = sizes and [size - counted for size in sizes]
+        if unexplained and unexplained == self._unexplained:
+            return self._last_mapped
         total = anonymous_bytes(
             without_glibc_heaps=self.instrument.allocator == "glibc", without_stacks=self._whole_job
         )
-        if total is None or not self._python_heap.exact:
-            return None
-        return total - native.in_plain_mappings - python.arenas
+        # Another thread may have changed the mappings meanwhile.
+        self._unexplained = unexplained if sizes == address_space() else None
+        self._last_mapped = None if total is None else total - counted
+        return self._last_mapped
+
+
+def unread_note(label: str, error: Exception) -> str:
+    cause = str(error).strip().partition("\n")[0][:200]
+    return (
+        f"{label} could not be read, so a leak there may not show ({type(error).__name__}: {cause})"
+    )

@@ -1,7 +1,6 @@
 """Whether the agent can be loaded into a process. These checks do not touch the process."""
 
 import os
-import platform
 import re
 import sys
 from pathlib import Path
@@ -17,11 +16,12 @@ _OLDEST_PYTHON = (3, 11)
 
 
 def check_system() -> None:
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        raise MemwatchError(f"--attach works only on Linux on x86-64; {FROM_OUTSIDE}")
+    if sys.platform != "linux":
+        raise MemwatchError(f"--attach works only on Linux; {FROM_OUTSIDE}")
 
 
-def check_process(running: RunningProcess) -> None:
+def check_process(running: RunningProcess) -> tuple[int, int]:
+    """Returns its release of Python, or the oldest one that will do if no file name tells."""
     name, folder = running.name, Path(f"/proc/{running.pid}")
     if not running.is_alive():
         raise MemwatchError(f"{name} has ended; check the id with `ps`")
@@ -35,7 +35,9 @@ def check_process(running: RunningProcess) -> None:
         raise MemwatchError(f"cannot read {name}: {error.strerror}; {FROM_OUTSIDE}") from None
     fields = dict(re.findall(r"^(\w+):\s+(\S+)", status, re.MULTILINE))
     libraries = {os.path.basename(line.split(None, 5)[-1]) for line in maps.splitlines()}
-    _check_python(name, program, {file for file in libraries if file.startswith("libpython")})
+    release = _check_python(
+        name, program, {file for file in libraries if file.startswith("libpython")}
+    )
     # gdb would read the addresses of functions from the new file.
     needed = (f for f in libraries if _PYTHON_FILE.match(f) or _C_LIBRARY.match(f))
     if replaced := next((file for file in needed if file.endswith(" (deleted)")), None):
@@ -47,6 +49,7 @@ def check_process(running: RunningProcess) -> None:
         raise MemwatchError(f"{name} is being traced by process {tracer}; detach that one first")
     if running.process.status() == psutil.STATUS_STOPPED:
         raise MemwatchError(f"{name} is stopped; continue it with `kill -CONT {running.pid}`")
+    return release
 
 
 def check_reachable(running: RunningProcess, address: str) -> None:
@@ -57,14 +60,15 @@ def check_reachable(running: RunningProcess, address: str) -> None:
         )
 
 
-def _check_python(name: str, program: str, libraries: set[str]) -> None:
+def _check_python(name: str, program: str, libraries: set[str]) -> tuple[int, int]:
     if not program.startswith("python"):
         what = "embeds Python, but is not a Python interpreter" if libraries else "is not Python"
         raise MemwatchError(f"{name} {what}; {FROM_OUTSIDE}")
-    for file in (program, *libraries):
-        match = _PYTHON_FILE.match(file)
-        if match and match[1] and (int(match[1]), int(match[2])) < _OLDEST_PYTHON:
-            raise MemwatchError(
-                f"{name} runs Python {match[1]}.{match[2]}, and the agent needs 3.11 or newer; "
-                + FROM_OUTSIDE
-            )
+    matches = map(_PYTHON_FILE.match, (program, *libraries))
+    releases = [(int(match[1]), int(match[2])) for match in matches if match and match[1]]
+    major, minor = min(releases, default=_OLDEST_PYTHON)
+    if (major, minor) < _OLDEST_PYTHON:
+        raise MemwatchError(
+            f"{name} runs Python {major}.{minor}, and the agent needs 3.11 or newer; {FROM_OUTSIDE}"
+        )
+    return major, minor

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -24,10 +25,15 @@ _REFUSALS = {
 }
 
 
-def find_gdb() -> str:
-    if gdb := shutil.which("gdb"):
-        return gdb
-    raise MemwatchError("--attach needs gdb; install it, for example with `apt-get install gdb`")
+def find_gdb() -> str | None:
+    """The code of the new thread is for one kind of processor."""
+    return shutil.which("gdb") if platform.machine() == "x86_64" else None
+
+
+def no_gdb() -> MemwatchError:
+    if platform.machine() != "x86_64":
+        return MemwatchError(f"on this processor, --attach needs Python 3.14; {FROM_OUTSIDE}")
+    return MemwatchError("--attach needs gdb; install it, for example with `apt-get install gdb`")
 
 
 def run_in_process(gdb: str, pid: int, source: str) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import shutil
 import socket
 import tempfile
@@ -36,7 +35,7 @@ class Listener:
             )
         else:  # any local user can reach a port, so a caller has to know the secret
             self._socket = socket.create_server(("127.0.0.1", 0))
-            self._secret = secrets.token_hex()
+            self._secret = os.urandom(32).hex()
             self.address = f"{self._socket.getsockname()[1]}:{self._secret}"
 
     def accept(self, timeout: float) -> Channel | None:

@@ -15,6 +15,7 @@ from memwatch.cells import format_place
 from memwatch.errors import MemwatchError
 from memwatch.explain import tracemalloc_sharing
 from memwatch.explain.user_code import shown_path
+from memwatch.hook_registry import Hooks
 from memwatch.judge.conclusion import conclude
 from memwatch.model import Failure, Result
 from memwatch.model.events import Ended, Event, ExplainRequest, Started
@@ -82,7 +83,9 @@ class LocalWatch:
         )
         self._session = JobSession(recording, options)
         self.agent = Agent(_DirectLink(self._session), options)
-        self._cleanup.callback(tracemalloc_sharing.hide_from_job())
+        hooks = Hooks()
+        self._cleanup.callback(hooks.remove)
+        tracemalloc_sharing.hide_from_job(hooks)
         self._final: Result | None = None
         # Under `memwatch watch --trace`, the spans are already being recorded.
         self._records_spans = options.records_spans and spans.recorder is None
@@ -107,7 +110,7 @@ class LocalWatch:
                 self._final = conclude(journal, self._options)
 
     def _concluded(self, error: BaseException | None) -> Result:
-        self.agent.close(waits=not isinstance(error, KeyboardInterrupt))
+        self.agent.close(waits=lambda: not isinstance(error, KeyboardInterrupt))
         if self.agent.recorder:
             self.agent.recorder.close()
         self._session.handle(Ended(self.agent.seconds, None, job_failure(error) if error else None))

@@ -24,10 +24,9 @@ from memwatch.processes.job import JobProcess, running_job
 from memwatch.processes.listener import Listener, private_folder
 from memwatch.processes.running import RunningProcess
 from memwatch.session.recording import Recording
-from memwatch.session.subscription import Subscription
 from memwatch.session.timeline import spool_file, with_timeline
 from memwatch.sources.job import Handle, follow_agents
-from memwatch.sources.outside import OUTSIDE, OutsideSource, cgroup_notes
+from memwatch.sources.outside import OUTSIDE, OutsideSource
 from memwatch.sources.tree import ProcessTree
 
 _UNKNOWN_VERSIONS = Environment(python="", allocator=OUTSIDE.allocator)
@@ -35,22 +34,18 @@ _USE_ATTACH = "`--attach` looks inside a Python process, and names the line"
 _USE_INSIDE = "this is a Python job: add --inside before the -- to get the line and the holder"
 
 
-def watch_script(script: Script, options: Options, subscription: Subscription) -> Run:
+def watch_script(script: Script, options: Options) -> Run:
     with contextlib.ExitStack() as stack:
         spool = stack.enter_context(spool_file()) if options.records_spans else None
-        run = _watch_inside(script, options, subscription, str(spool) if spool else None)
+        run = _watch_inside(script, options, str(spool) if spool else None)
         processes = run.results[0].processes
         pid = processes[0].pid if processes else 0
         return with_timeline(run, spool, options, pid) if options.records_spans else run
 
 
-def watch_command(
-    command: Sequence[str], options: Options, subscription: Subscription, *, inside: bool = False
-) -> Run:
+def watch_command(command: Sequence[str], options: Options, *, inside: bool = False) -> Run:
     if inside:
-        return _watch_inside(
-            Script(command[0], list(command[1:])), options, subscription, command=command
-        )
+        return _watch_inside(Script(command[0], list(command[1:])), options, command=command)
     began, limit = time.monotonic(), find_limit(options.limit)
     has_python = False
 
@@ -62,9 +57,8 @@ def watch_command(
 
         _outside(job.process.pid, handle_and_look, options, limit, began).follow(job.runs_after)
 
-    name = subscription.name or " ".join(command)
-    started = Started.of("job", name, options, _UNKNOWN_VERSIONS, limit)
-    run = _supervise(command, started, options, subscription, follow)
+    started = Started.of("job", " ".join(command), options, _UNKNOWN_VERSIONS, limit)
+    run = _supervise(command, started, options, follow)
     (result,) = run.results
     if has_python and result.verdict in ("leak", "inconclusive"):
         return replace(run, results=[replace(result, notes=[*result.notes, _USE_INSIDE])])
@@ -72,11 +66,7 @@ def watch_command(
 
 
 def _watch_inside(
-    script: Script,
-    options: Options,
-    subscription: Subscription,
-    spool: str | None = None,
-    command: Sequence[str] = (),
+    script: Script, options: Options, spool: str | None = None, command: Sequence[str] = ()
 ) -> Run:
     """With an agent in each Python process. Without a command, the first one runs the script."""
     python = find_interpreter(options.python)
@@ -98,17 +88,16 @@ def _watch_inside(
             tree = ProcessTree(pid, handle, limit, began, is_script=not command, stops=stops)
             follow_agents(listener, job, tree, handle)
 
-        name = subscription.name or " ".join(command) or script.name
-        explains = options.explain is not False
+        name, explains = " ".join(command) or script.name, options.explain is not False
         started = Started.of("job", name, options, environment, limit, explains=explains)
         words = command or [python.executable, *agent_arguments(setup, search_path)]
-        return _supervise(words, started, options, subscription, follow, variables)
+        return _supervise(words, started, options, follow, variables)
 
 
-def watch_process(
-    pid: int, options: Options, subscription: Subscription, duration: float | None
-) -> Run:
+def watch_process(pid: int, options: Options, duration: float | None) -> Run:
     """Watches until the process ends, the time is up, or memwatch is interrupted."""
+    from memwatch.session.job import JobSession
+
     running = RunningProcess(pid)
     began, limit = time.monotonic(), find_limit(options.limit, pid)
 
@@ -116,13 +105,10 @@ def watch_process(
         time.sleep(seconds)
         return running.is_alive() and (duration is None or time.monotonic() - began < duration)
 
-    started = Started.of(
-        "job", subscription.name or running.name, options, _UNKNOWN_VERSIONS, limit
-    )
+    started = Started.of("job", running.name, options, _UNKNOWN_VERSIONS, limit)
     with contextlib.closing(Recording(started, options.record)) as recording:
-        session = subscription.start_session(recording, options)
-        for note in (Noted(_USE_ATTACH), *cgroup_notes(pid, limit)):
-            session.handle(note)
+        session = JobSession(recording, options)
+        session.handle(Noted(_USE_ATTACH))
         with contextlib.suppress(KeyboardInterrupt, SystemExit):
             _outside(pid, session.handle, options, limit, began).follow(wait)
         if not running.is_alive():
@@ -141,7 +127,6 @@ def _supervise(
     command: Sequence[str],
     started: Started,
     options: Options,
-    subscription: Subscription,
     follow: Callable[[JobProcess, Handle], None],
     variables: Mapping[str, str] | None = None,
 ) -> Run:
@@ -150,8 +135,11 @@ def _supervise(
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: recording.close() if is_kept else recording.discard())
         job = stack.enter_context(running_job(command, variables))
+        # The judge is imported only now, so that the job does not wait for NumPy.
+        from memwatch.session.job import JobSession
+
         importlib.import_module("memwatch.reports.terminal")  # or it would delay the result
-        session = subscription.start_session(recording, options)
+        session = JobSession(recording, options)
         try:
             follow(job, session.handle)
         except Exception as error:

@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Callable
 
-from memwatch.agent.job.attached import SECONDS_FOR_A_LAST_WALK
+from memwatch.agent.job.agent import SECONDS_FOR_A_LAST_WALK
 from memwatch.channel import Channel
 from memwatch.model.events import Event
 from memwatch.sources.job import Handle

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from memwatch.agent.job.late_start import is_helper
 from memwatch.agent.job.roles import role_of
+from memwatch.engines.registry import DAEMONS
 from memwatch.model.events import (
     Copied,
     Event,
@@ -183,7 +184,7 @@ class ProcessTree:
                 self._emit(Noted(_AGENT_GONE, urgent=True))
                 if self._stopper:
                     self._stopper.has_agent = False
-        elif is_helper(command):
+        elif is_helper(command, DAEMONS):
             return
         else:
             seconds = round(time.monotonic() - self._began, 3)

@@ -5,10 +5,18 @@ from memwatch.agent.job.loop import JobLoop
 
 
 @pytest.mark.parametrize(("iterations", "is_spent"), [(290, False), (100, True)])
-def test_tracing_is_charged_for_the_time_that_the_job_lost(manual_clock, iterations, is_spent):
+@pytest.mark.parametrize("share_of_a_core", [1, 0.1])
+def test_tracing_is_charged_for_the_time_that_the_job_lost(
+    manual_clock, monkeypatch, iterations, is_spent, share_of_a_core
+):
+    def waited():
+        return manual_clock.processor_seconds() * (1 / share_of_a_core - 1)
+
+    monkeypatch.setattr(budget, "seconds_waited_for_a_core", waited)
     loop, tracing = JobLoop(1, "call", ""), budget.TracingBudget(0.0)
     tracing.start(loop, pace=0.1)
-    manual_clock.work(30)
+    manual_clock.work(30 * share_of_a_core)
+    manual_clock.sleep(waited())
     loop.count = iterations
     assert tracing.is_spent is is_spent
     tracing.stop()

@@ -13,13 +13,17 @@ def current(count):
 
 
 @pytest.mark.parametrize(
-    "pinned",
+    ("version", "pinned", "sizes"),
     [
-        {"active_bytes": current(3), "allocated_bytes": current(8)},
-        {"allocated_bytes": current(3), "reserved_bytes": current(8)},
+        ("2.13.0+cu130", {"active_bytes": current(3), "allocated_bytes": current(8)}, (103, 2008)),
+        # On these releases, the count of live pinned memory never falls.
+        ("2.12.1", {"active_bytes": current(3), "allocated_bytes": current(8)}, (100, 2000)),
+        ("2.7.0", {"allocated_bytes": current(3), "reserved_bytes": current(8)}, (100, 2000)),
     ],
 )
-def test_pytorch_counts_cards_and_pinned_memory_and_starts_no_unused_card(monkeypatch, pinned):
+def test_pytorch_counts_cards_and_pinned_memory_and_starts_no_unused_card(
+    monkeypatch, version, pinned, sizes
+):
     used = {"allocated_bytes": {"all": current(100)}, "reserved_bytes": {"all": current(2000)}}
     waited = []
     cuda = SimpleNamespace(
@@ -31,9 +35,10 @@ def test_pytorch_counts_cards_and_pinned_memory_and_starts_no_unused_card(monkey
         synchronize=waited.append,
     )
     monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(__version__=version))
     torch = BY_MODULE["torch"]
     torch.synchronize()
-    assert (torch.device_bytes(), torch.reserved_device_bytes(), waited) == (103, 2008, [1])
+    assert (torch.device_bytes(), torch.reserved_device_bytes(), waited) == (*sizes, [1])
     cuda.is_initialized = lambda: False
     assert (torch.device_bytes(), torch.reserved_device_bytes()) == (None, None)
 

@@ -79,3 +79,13 @@ def test_device_memory_is_a_signal(project):
     rates = {growth["signal"]: growth["per_iteration"] for growth in tensors["growth"]}
     assert tensors["verdict"] == "leak"
     assert rates["device"] == 8 * 8 * 4
+
+
+@pytest.mark.slow
+def test_large_objects_of_a_free_threaded_python_are_seen(project, python_of):
+    project.write("p.py", "kept = []\ndef step(): kept.append(b'x' * 100_000)")
+    flags = ("--python", python_of("3.14t"), "--epochs", 16, "--iterations", 100, "--no-explain")
+    done = project.run("p.py:step", *flags)
+    assert done.saved["environment"]["allocator"] == "psutil"
+    assert done.results["p.py:step"]["verdict"] == "leak"
+    assert done.results["p.py:step"]["bytes_per_iteration"] == pytest.approx(100_000, rel=0.2)

@@ -426,3 +426,83 @@ def test_another_interpreter_gets_the_agent_from_the_cache_and_is_clean(project,
     assert job.ask("sys.modules['memwatch'].__file__").startswith(cache)
     eventually(job.state, before)
     job.finish()
+
+
+def test_a_child_that_is_forked_as_the_agent_arrives_collects_its_garbage(project, start):
+    job = start(
+        """
+        import gc, os, select, sys, threading, time
+
+        def fork():
+            while not select.select([sys.stdin], [], [], 0)[0]:
+                assert os.wait()[1] == 0 if os.fork() else os._exit(not gc.isenabled())
+
+        sys.setswitchinterval(1e-5)
+        threading.Thread(target=fork).start()
+        print("ready", flush=True)
+        sys.stdin.read()
+        """
+    )
+    attach_briefly(project, job)
+    job.finish()
+
+
+@pytest.mark.slow
+def test_python_3_14_needs_no_gdb(project, start, python_of):
+    polling = ANSWERING.replace("in sys.stdin:", "in iter(next_line, ''):")
+    next_line = """
+import select, sys
+def next_line():
+    while not select.select([sys.stdin], [], [], 0.05)[0]:
+        pass
+    return sys.stdin.readline()
+"""
+    job = start(LEAKING + next_line + polling, command=[python_of("3.14"), "job.py"])
+    before, scratch = job.state(), project.folder / "scratch"
+    scratch.mkdir()
+    without_gdb = os.environ | {"PATH": str(scratch), "TMPDIR": str(scratch)}
+    words = ("--pid", job.pid, "--attach", "--duration", "3m", "--json", "watched.json")
+    with project.start("watch", *words, env=without_gdb) as watcher:
+        read_until(watcher.stderr, "held by")
+        result = result_of(project, watcher)
+    assert result["diagnosis"]["leaks"][0]["holder"]["expression"] == "__main__.kept"
+    eventually(job.state, before)
+    assert job.ask("sorted(finalized_on - {os.getpid(), worker.native_id})") == []
+    assert list(scratch.glob("memwatch-*")) == []
+    job.finish()
+
+
+@pytest.mark.slow
+def test_gdb_takes_over_where_the_main_thread_of_python_3_14_waits(project, start, python_of):
+    job = start(ANSWERING, command=[python_of("3.14"), "job.py"])
+    before = job.state()
+    attach_briefly(project, job)
+    eventually(job.state, before)  # the script that came too late does nothing
+    job.finish()
+
+
+def test_a_servers_requests_are_counted(project, start, attach):
+    server = """
+import logging, threading, time, urllib.request, werkzeug.serving
+
+def app(environ, start_response):
+    start_response("200 OK", [])
+    return [b"ok"]
+
+def ask():
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    while True:
+        opener.open(f"http://127.0.0.1:{server.port}/").close()
+        time.sleep(0.01)
+
+logging.disable()
+server = werkzeug.serving.make_server("127.0.0.1", 0, app)
+for work in (server.serve_forever, ask):
+    threading.Thread(target=work, daemon=True).start()
+"""
+    job, method = start(server + ANSWERING), "id(werkzeug.serving.WSGIRequestHandler.run_wsgi)"
+    before, watcher = job.ask(method), attach(job)
+    eventually(lambda: job.ask(method) != before, True)
+    job.ask("time.sleep(2)")
+    assert result_of(project, watcher)["unit"] == "request"
+    eventually(lambda: job.ask(method), before)

@@ -33,8 +33,9 @@ NATIVE_JOB = """
         malloc(200000)
         time.sleep(0.02)
 
+    import cProfile  # PyTorch imports it too
+
     if "profiled" in sys.argv:
-        import cProfile
         cProfile.Profile().enable()
     for _ in range(900):
         lose()
@@ -58,6 +59,7 @@ def jobs(shared_project):
         "pid": ("--pid", other.pid, "--duration", "14"),
         "stopped": ("--limit", "100MiB", "--stop-before-limit", *ENDLESS),
         "calls": ("--trace-calls", "native.py"),
+        "imported": ("native.py",),
         "profiled": ("native.py", "profiled"),
     }
     started = {
@@ -130,3 +132,8 @@ def test_explaining_leaves_the_profile_hook_alone(jobs, name):
     assert jobs[name].result["verdict"] == "leak"
     assert "has its hook: True" in jobs[name].errors
     assert any("a profiler" in gap for gap in jobs[name].result["diagnosis"]["missing"])
+
+
+def test_a_profiler_that_is_only_imported_does_not_stop_native_tracing(jobs):
+    assert "tracing native allocations" in jobs["imported"].errors
+    assert not any("a profiler" in gap for gap in jobs["imported"].result["diagnosis"]["missing"])

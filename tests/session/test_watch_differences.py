@@ -1,12 +1,15 @@
 """Programs print the state of their process, and must print the same watched as unwatched.
 
-The differences that docs/watching.md allows are taken out here, each by name.
+The differences that docs/differences.md allows are taken out here, each by name.
 """
 
+import fnmatch
 import json
 import os
+import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -80,6 +83,26 @@ PROGRAMS = {
         os.wait()
         subprocess.run([sys.executable, "-c", "import state"])
     """,
+    "signals and forks": """
+        import os, signal, subprocess, sys
+        from state import show
+
+        def takes_its_own_signal():
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+            os.kill(os.getpid(), signal.SIGUSR1)
+            signal.sigwait([signal.SIGUSR1])
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1])
+
+        takes_its_own_signal()
+        show("start")
+        for _ in range(10):
+            assert os.wait()[1] == 0 if os.fork() else takes_its_own_signal() or os._exit(0)
+        fork = "import os; os.wait() if os.fork() else os._exit(0)"
+        thread = "import _thread, time; _thread.start_new_thread(time.sleep, (60,))"
+        for code in (fork, f"{thread}; {fork}"):
+            said = subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
+            show(f"a new interpreter gave {said.count(b'multi-threaded')} warnings")
+    """,
     "own settings": """
         import gc, logging, signal, sys, threading, time, tracemalloc, warnings
         from state import show
@@ -122,27 +145,71 @@ LEAK = """
 """
 
 
-@pytest.fixture(scope="module")
-def printed(shared_project):
-    """By program: what it printed unwatched and watched, and what memwatch printed."""
-    project, watched, plain = shared_project, {}, {}
-    project.write("state.py", STATE)
-    project.write("leaking.py", LEAK)
-    for name, source in PROGRAMS.items():
-        project.write(f"{name}.py", f"        from leaking import leak{source}")
-        marker = project.write(f"{name}.py.done", "")
-        command = [sys.executable, f"{name}.py"]
-        plain[name] = subprocess.check_output(command, cwd=project.folder, text=True)
+WITHOUT_A_LEAK = ("short", "signals and forks")
+OURS = "{}.{}".format(*sys.version_info)
+OTHERS = [release for release in ("3.11", "3.12", "3.13", "3.14") if release != OURS]
+# It prints every attribute of a loaded module or class whose value is code of memwatch's.
+CHANGES = """
+    import json, os, sys
+    import gunicorn.workers.gthread, gunicorn.workers.sync, multiprocessing.reduction
+    import uvicorn.protocols.http.h11_impl, werkzeug.serving
+    from memwatch import hook_registry
+
+    def is_ours(value):
+        code = getattr(getattr(value, "__func__", value), "__code__", None)
+        file = str(getattr(code, "co_filename", ""))
+        return file.startswith(os.path.dirname(hook_registry.__file__) + os.sep)
+
+    if os.fork():
+        os.wait()
+    else:
+        modules = [m for name, m in sys.modules.items() if not name.startswith(("memwatch", "__"))]
+        owners = modules + [v for m in modules for v in vars(m).values() if isinstance(v, type)]
+        owners = [o for o in owners if "memwatch" not in str(getattr(o, "__module__", ""))]
+        changed = {f"{o.__name__}.{k}" for o in owners for k, v in vars(o).items() if is_ours(v)}
+        print(json.dumps([sorted(changed), hook_registry.installed()]))
+"""
+
+
+def run_all(project, pythons):
+    """By release and program: what it printed unwatched and watched, and what memwatch printed."""
+
+    def run(release, name):
+        script = project.write(
+            f"{release} {name}.py", f"        from leaking import leak{PROGRAMS[name]}"
+        )
+        marker = project.write(f"{script.name}.done", "")
+        plain = subprocess.check_output(
+            [pythons[release], script.name], cwd=project.folder, text=True
+        )
         marker.unlink()
-        watched[name] = project.start("watch", f"{name}.py")
-    found = {}
-    for name, process in watched.items():
-        said = ""
+        flags = () if release == OURS else ("--python", pythons[release])
+        process, said = project.start("watch", *flags, script.name), ""
         while "allocated at" not in said and (line := process.stderr.readline()):
             said += line
-        project.write(f"{name}.py.done", "")
-        found[name] = plain[name], process.communicate(timeout=200)[0], said
-    return found
+        marker.touch()
+        return plain, process.communicate(timeout=200)[0], said
+
+    project.write("state.py", STATE)
+    project.write("leaking.py", LEAK)
+    cases = [(release, name) for release in pythons for name in PROGRAMS]
+    with ThreadPoolExecutor(len(cases)) as pool:
+        return dict(zip(cases, pool.map(lambda case: run(*case), cases), strict=True))
+
+
+@pytest.fixture(scope="module")
+def printed(shared_project):
+    return run_all(shared_project, {OURS: sys.executable})
+
+
+@pytest.fixture(scope="module")
+def printed_by_others(shared_project, python_of):
+    pythons = {release: python_of(release, is_needed=False) for release in OTHERS}
+    pythons = {release: python for release, python in pythons.items() if python}
+    empty = shared_project.write("empty.py", "")
+    for python in pythons.values():  # the agent's libraries are then fetched only once
+        shared_project.memwatch("watch", "--python", python, empty)
+    return run_all(shared_project, pythons)
 
 
 def without_allowed_differences(state, name):
@@ -160,9 +227,14 @@ def without_allowed_differences(state, name):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_the_process_is_as_it_is_unwatched(printed, name):
-    plain, watched, said = printed[name]
-    assert name == "short" or "allocated at" in said
+@pytest.mark.parametrize(
+    "release", [OURS, *(pytest.param(other, marks=pytest.mark.slow) for other in OTHERS)]
+)
+def test_the_process_is_as_it_is_unwatched(request, python_of, release, name):
+    python_of(release)
+    printed = request.getfixturevalue("printed" if release == OURS else "printed_by_others")
+    plain, watched, said = printed[release, name]
+    assert name in WITHOUT_A_LEAK or "allocated at" in said, said
     plain, watched = ([json.loads(line) for line in text.splitlines()] for text in (plain, watched))
     assert len(plain) >= 3
     for states in zip(plain, watched, strict=True):
@@ -171,5 +243,16 @@ def test_the_process_is_as_it_is_unwatched(printed, name):
 
 
 def test_the_start_and_the_end_of_tracing_are_announced(printed):
-    said = printed["python leak"][2]
+    said = printed[OURS, "python leak"][2]
     assert said.index("tracing Python's allocations") < said.index("tracing ended after")
+
+
+def test_every_hook_is_in_the_registry_and_in_the_docs(project, repository):
+    project.write("job.py", CHANGES)
+    done = project.memwatch("watch", "--stop-before-limit", "--trace-calls", "job.py")
+    assert done.stdout, done.stderr
+    changed, installed = json.loads(done.stdout)
+    assert {"os.waitpid", "ForkingPickler.loads", "SyncWorker.handle_request"} <= set(changed)
+    assert set(changed) - set(installed) == set()
+    listed = re.findall(r"`([^`]+)`", (repository / "docs" / "differences.md").read_text())
+    assert [name for name in installed if not any(fnmatch.fnmatch(name, p) for p in listed)] == []

@@ -15,14 +15,16 @@ from msgspec.structs import replace
 
 from memwatch import clock
 from memwatch.agent.environment import describe_environment
+from memwatch.agent.job import line_tracing
 from memwatch.agent.job.budget import TracingBudget
 from memwatch.agent.job.exiting import exit_job
 from memwatch.agent.job.live_explainer import LiveExplainer
 from memwatch.agent.job.loop import JobLoop
 from memwatch.agent.job.tracing_periods import periods
-from memwatch.agent.sampling import quick_counters, take_sample, wait_for_devices
+from memwatch.agent.sampling import quick_counters, take_sample, wait_for_results
 from memwatch.agent.timeline.recorder import Recorder
 from memwatch.agent.timeline.spans import span
+from memwatch.explain import paths
 from memwatch.explain.user_code import UserCode
 from memwatch.frameworks import registry
 from memwatch.model import Environment, Sample
@@ -42,10 +44,11 @@ from memwatch.probes.limits import available_cores
 from memwatch.probes.process import own_processes
 from memwatch.probes.python_heap import collects_garbage
 from memwatch.probes.room import LimitGuard, find_limit, room_left
-from memwatch.probes.sampler import Sampler
+from memwatch.probes.sampler import Sampler, unread_note
 from memwatch.units import format_size
 
-_SECONDS_FOR_A_LAST_WALK, _SECONDS_TO_CANCEL = 30.0, 2.0
+SECONDS_FOR_A_LAST_WALK = 30.0
+_SECONDS_TO_CANCEL, _POLL_SECONDS = 2.0, 0.02
 _RECENT_SECONDS = 0.01
 _CHILDHOOD_SECONDS = 0.5
 """A child is not sampled sooner, so that a short-lived one costs almost nothing."""
@@ -81,8 +84,10 @@ class Agent:
         self._limit = find_limit(options.limit)
         self._guard = LimitGuard(self._limit, self._pid) if options.stops_before_limit else None
         self._loops = 0
-        self._is_child, self._first_sample_at = False, 0.0
-        self.sampler = Sampler(whole_job=True)
+        self._reads_room, self._first_sample_at = True, 0.0
+        self.sampler = Sampler(whole_job=True, on_failure=self._lose_signal)
+        self._lost: set[str] = set()
+        paths.show_keys(options.keys)
         # A default thread pool starts up to this many threads, one by one, as it needs them.
         self._instrument = replace(
             self.sampler.instrument, count_resolution=min(32, available_cores() + 4) + 2
@@ -121,20 +126,19 @@ class Agent:
         """Whether all that is allocated now is the job's own."""
         return not periods.is_running
 
-    def leave_children_out(self) -> None:
-        """Their memory is not judged with this process's, because each has its own verdict."""
+    def leave_the_rest_to_the_tree(self) -> None:
+        """memwatch's own process then reads the room that is left, and judges each child alone."""
+        self._reads_room = False
         signals = tuple(signal for signal in self._instrument.signals if signal != "child_memory")
         self._instrument = replace(self._instrument, signals=signals)
 
     def become_child(self, link: Link, born: float) -> None:
         """Starts again in a child, which leaves the memory limit to the first process."""
-        if explainer := Agent._explainer:
-            explainer.rounds.forget()
-        Agent._explainer = self._guard = None
+        Agent._explainer = self._guard = line_tracing.tracer = None
         own_processes.clear()
         periods.changes = 0
         self._begin_in_this_process(link)
-        self._is_child, self._first_sample_at = True, born + _CHILDHOOD_SECONDS
+        self._first_sample_at = born + _CHILDHOOD_SECONDS
         self.sampler.weighs_children = False
 
     def join(self) -> None:
@@ -215,18 +219,31 @@ class Agent:
     def take_requests(self) -> None:
         self._requests.update({request.loop: request for request in self._link.requests()})
 
-    def close(self, *, waits: bool = True) -> None:
-        """The job is ending. A walk of the heap that is under way gets some time to finish."""
-        explainer, self.is_closing = self._running_explainer(), True
+    def close(
+        self, waits: Callable[[], bool] = lambda: True, sleep: Callable[[float], None] | None = None
+    ) -> None:
+        """A walk of the heap that is under way gets some time to finish, for as long as `waits`.
+
+        A thread of ours must give its own way to sleep.
+        """
+
+        def wait_while(condition: Callable[[], object], seconds: float) -> None:
+            deadline = clock.now() + seconds
+            while condition() and clock.now() < deadline:
+                (sleep or clock.sleep)(_POLL_SECONDS)
+
+        self.is_closing = True
+        wait_while(self._one_thread.locked, _SECONDS_TO_CANCEL)  # it may be starting an explainer
         self.observe()
         self.send_postponed()
+        explainer = self._running_explainer()
         if explainer and explainer.send == self.send and os.getpid() == self._pid:
             explainer.rounds.end()
             try:
-                explainer.finished.wait(_SECONDS_FOR_A_LAST_WALK if waits else 0)
+                wait_while(lambda: self._running_explainer() and waits(), SECONDS_FOR_A_LAST_WALK)
             finally:
                 explainer.cancel()
-                explainer.finished.wait(_SECONDS_TO_CANCEL)
+                wait_while(self._running_explainer, _SECONDS_TO_CANCEL)
         self.is_active = False
         if Agent._explainer and Agent._explainer.finished.is_set():
             Agent._explainer = None
@@ -239,9 +256,7 @@ class Agent:
             self.give_up(error)
 
     def give_up(self, error: Exception) -> None:
-        frames = traceback.walk_tb(error.__traceback__)
-        if any(self.code.owns(frame.f_code.co_filename) for frame, _ in frames):
-            raise error  # it comes from the job's own signal handler
+        self._raise_if_the_jobs(error)
         if not self.is_active:
             return
         self.is_active = False
@@ -251,6 +266,18 @@ class Agent:
             cause = f"{type(error).__name__}: {error}"
             note = f"watching ended early, and the job went on ({cause})"
             self._link.send(Noted(note, urgent=True))
+
+    def _lose_signal(self, label: str, error: Exception) -> None:
+        self._raise_if_the_jobs(error)
+        if label not in self._lost:
+            self._lost.add(label)
+            self.send(Noted(unread_note(label, error), urgent=True))
+
+    def _raise_if_the_jobs(self, error: Exception) -> None:
+        """The job's signal handlers can run, and raise, in the middle of our code."""
+        frames = traceback.walk_tb(error.__traceback__)
+        if any(self.code.owns(frame.f_code.co_filename) for frame, _ in frames):
+            raise error
 
     @staticmethod
     def _running_explainer() -> LiveExplainer | None:
@@ -269,7 +296,7 @@ class Agent:
     def _sample(self, loop: JobLoop) -> None:
         started = clock.thread_seconds()  # a wait for the GIL or for a core costs the job nothing
         if loop.unit != "second":
-            wait_for_devices()
+            wait_for_results()
         sample = self._take_sample(loop.count)
         if (environment := describe_environment(self._instrument)) != self._environment:
             self._environment = environment
@@ -282,7 +309,7 @@ class Agent:
             self.send(Capped(loop.number, loop.count, [loop.cap()]))
         if self.recorder:
             self.recorder.mark()
-        room = None if self._is_child else room_left(self._limit, self._pid)
+        room = room_left(self._limit, self._pid) if self._reads_room else None
         left = self.first_epoch_left()
         self.send(Sampled(loop.number, sample, room, loop.steps, loop.warming, left))
         self.latest_loop = loop
@@ -297,6 +324,8 @@ class Agent:
         return self.latest
 
     def _start_explainer(self, loop: JobLoop) -> None:
+        if self.is_closing:
+            return
         if Agent._explainer:
             self._sample(loop)  # this shows what the last explanation left behind
         collections = _full_collections() - loop.collections_at_start

@@ -4,8 +4,10 @@ The text of this file is run on a new thread, with the collector switched off, w
 on. The job's `sys.path` is not changed, and only built-in modules can be used before the import.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import _thread
+import gc
 import posix
 import sys
 import time
@@ -53,6 +55,37 @@ def load(agent_path: list[str], address: str, setup: str, version: str) -> None:
         _import_agent(agent_path, version).attach(setup)
     except BaseException as error:
         _report(address, f"{type(error).__name__}: {error}")
+
+
+def load_on_a_new_thread(*arguments: "Any") -> None:
+    """For `sys.remote_exec`, which runs this file on the main thread. gdb makes such a thread."""
+    collects = gc.isenabled()
+
+    def finish() -> None:
+        global is_loading
+        was_loading, is_loading = is_loading, False
+        if was_loading and collects:
+            gc.enable()
+
+    def run() -> None:
+        try:
+            load(*arguments)
+        finally:
+            finish()
+
+    posix.register_at_fork(after_in_child=finish)
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+    try:
+        gc.disable()
+        if isinstance(_thread.start_new_thread, type(len)):
+            _thread.start_new_thread(run, ())
+        else:
+            run()  # it only reports that gevent has replaced the threads
+    except RuntimeError as error:
+        finish()
+        _report(arguments[1], str(error))
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
 def _import_agent(agent_path: list[str], version: str) -> "Any":

@@ -2,6 +2,7 @@
 
 from memwatch import clock
 from memwatch.agent.job.loop import JobLoop
+from memwatch.probes.status import seconds_waited_for_a_core
 
 _LEAST_SECONDS, _SHARE_OF_THE_JOB = 8.0, 0.03
 """All tracing together may cost the job this many seconds, plus this share of its time so far."""
@@ -23,7 +24,7 @@ class TracingBudget:
 
     def start(self, loop: JobLoop, pace: float) -> None:
         """`pace` is the time that one iteration takes when it is not traced."""
-        self._running = loop, pace, loop.count, clock.now(), clock.processor_seconds()
+        self._running = loop, pace, loop.count, clock.now(), _busy_seconds()
 
     def stop(self) -> None:
         self._spent += self._running_cost()
@@ -33,7 +34,12 @@ class TracingBudget:
         """The time that the iterations took beyond their usual time."""
         if self._running is None:
             return 0.0
-        loop, pace, count, started, processor = self._running
-        # Seconds do not slow down, so the processor time that was used is the only bound.
+        loop, pace, count, started, busy = self._running
+        # Seconds do not slow down, so the time in which the job did not rest is the only bound.
         usual = 0 if loop.unit == "second" else (loop.count - count + 1) * pace
-        return max(0.0, min(clock.now() - started - usual, clock.processor_seconds() - processor))
+        return max(0.0, min(clock.now() - started - usual, _busy_seconds() - busy))
+
+
+def _busy_seconds() -> float:
+    """On a busy machine, tracing costs the job its waits for a core too."""
+    return clock.processor_seconds() + seconds_waited_for_a_core()

@@ -4,12 +4,14 @@ import os
 import signal
 import threading
 
+from memwatch.hook_registry import Hooks
+
 _EXIT_CODE = 1
 
 
-def allow_exit_from_any_thread() -> None:
+def allow_exit_from_any_thread(hooks: Hooks) -> None:
     """Uses a signal that is otherwise ignored, because only that wakes a sleeping main thread."""
-    signal.signal(signal.SIGURG, exit_job)
+    hooks.on_signal(signal.SIGURG, exit_job)
 
 
 def exit_job(*_: object) -> None:

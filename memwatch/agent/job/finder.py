@@ -1,5 +1,6 @@
 """Finding the loops of a script that does not use memwatch itself."""
 
+import functools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from memwatch.agent.job.keras_pass import KerasLoops, KerasPass
 from memwatch.agent.job.loop import JobLoop
 from memwatch.cells import format_place
 from memwatch.explain.user_code import shown_path
+from memwatch.hook_registry import Hooks
 from memwatch.units import plural
 
 _MOST_SITES = 64
@@ -29,8 +31,8 @@ class _Site:
 class LoopFinder:
     """Finds loops. Each line of the user's that keeps calling a model or a function is one."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._agent, self._code = agent, agent.code
+    def __init__(self, agent: Agent, hooks: Hooks) -> None:
+        self._agent, self._code, self.hooks = agent, agent.code, hooks
         self.forget()
 
     def forget(self) -> None:
@@ -44,7 +46,7 @@ class LoopFinder:
     def on_call(self, what: str, caller: FrameType, unit: str = "call") -> None:
         if self._agent.is_serving:
             return
-        key, now = self._key(f"{plural(unit)} of {what}", caller), self._agent.seconds
+        key, now = self._key(_title(unit, what), caller), self._agent.seconds
         site = self._sites.get(key)
         if site is None:
             if len(self._sites) >= _MOST_SITES:
@@ -96,6 +98,11 @@ class LoopFinder:
             frame = frame.f_back
         frame = frame or caller
         return what, frame.f_code.co_filename, frame.f_lineno
+
+
+@functools.cache
+def _title(unit: str, what: str) -> str:
+    return f"{plural(unit)} of {what}"
 
 
 def _place(key: _Key) -> str:

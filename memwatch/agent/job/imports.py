@@ -7,9 +7,11 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 from memwatch.agent.peak_tracing import peak_tracer
-from memwatch.frameworks import hooks, registry
+from memwatch.explain.user_code import namespace
+from memwatch.hook_registry import Hooks
 
 
 def import_tracers() -> None:
@@ -21,25 +23,27 @@ def import_tracers() -> None:
 class ImportHook:
     """A finder for `sys.meta_path` that finds nothing itself."""
 
-    def __init__(self, listener: hooks.Listener) -> None:
-        self._hooks: dict[str, Callable[[ModuleType], None]] = {
-            name: functools.partial(framework.hook_loops, listener=listener)
-            for name, framework in registry.BY_MODULE.items()
-        }
+    def __init__(self) -> None:
+        self._hooks: dict[str, Callable[[ModuleType], None]] = {}
+        self._hooked: set[str] = set()
         self._searching = False
-        self._depth = 0
-
-    def install(self) -> None:
-        sys.meta_path.insert(0, self)
 
     def add(self, name: str, hook: Callable[[ModuleType], None]) -> None:
-        """Calls the hook once that module has been imported, which may be now."""
         self._hooks[name] = hook
-        if name in sys.modules:
-            self._hook(name)
+
+    def install(self, hooks: Hooks) -> None:
+        self.hook_imported()
+        sys.meta_path.insert(0, self)
+        hooks.add("sys.meta_path", functools.partial(sys.meta_path.remove, self))
+
+    def hook_imported(self) -> None:
+        """Hooks the modules that were imported without this finder."""
+        for name in self._hooks.keys() - self._hooked:
+            if sys.modules.get(name) and not _is_being_imported(name):
+                self._hook(name)
 
     def is_importing(self) -> bool:
-        return self._depth > 0
+        return any(map(_is_being_imported, list(self._hooks)))
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name not in self._hooks or self._searching or name in sys.modules:
@@ -54,18 +58,21 @@ class ImportHook:
         execute = loader.exec_module
 
         def execute_and_hook(module: ModuleType) -> None:
-            self._depth += 1
-            try:
-                with peak_tracer.paused():  # tracing makes this import several times as slow
-                    execute(module)
-                if module.__name__ == name:
-                    self._hook(name)
-            finally:
-                self._depth -= 1
+            with peak_tracer.paused():  # tracing makes this import several times as slow
+                execute(module)
+            if module.__name__ == name:
+                self._hook(name)
 
         loader.exec_module = execute_and_hook  # type: ignore[method-assign]
         return spec
 
     def _hook(self, name: str) -> None:
+        self._hooked.add(name)
         with contextlib.suppress(AttributeError):  # an unknown version is sampled once a second
             self._hooks[name](sys.modules[name])
+
+
+def _is_being_imported(name: str) -> bool:
+    module: Any = sys.modules.get(name)
+    spec = namespace(module).get("__spec__") if issubclass(type(module), ModuleType) else None
+    return bool(getattr(spec, "_initializing", False))

@@ -3,19 +3,19 @@
 import os
 from pathlib import Path
 
-from memwatch.agent.job import servers
 from memwatch.agent.job.command import JobSetup
 from memwatch.agent.job.late_start import SETUP_VARIABLE
 from memwatch.channel import encode_line
-from memwatch.frameworks import registry
+from memwatch.engines import registry as engines
+from memwatch.frameworks import registry as frameworks
 
 _STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 
 def job_environment(setup: JobSetup, search_path: list[str], folder: Path) -> dict[str, str]:
     """memwatch's own environment with both variables. It writes a file into the folder."""
-    triggers = {name.partition(".")[0] for name in (*registry.BY_MODULE, *servers.HOOKS)}
-    lines = [" ".join(sorted(triggers)), encode_line(setup).decode().strip(), *search_path]
+    triggers = " ".join(sorted({*frameworks.BY_MODULE, *engines.PACKAGES}))
+    lines = [triggers, " ".join(engines.DAEMONS), encode_line(setup).decode().strip(), *search_path]
     file = folder / "setup"
     file.write_bytes(os.fsencode("\n".join(lines)))
     python_path = os.pathsep.join(filter(None, (_STARTUP_FOLDER, os.environ.get("PYTHONPATH"))))

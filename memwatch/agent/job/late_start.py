@@ -14,38 +14,38 @@ import sys
 import time
 from _collections import deque  # type: ignore[import-not-found]
 from _frozen_importlib import BuiltinImporter, FrozenImporter, ModuleSpec
-from _frozen_importlib_external import PathFinder
+from _frozen_importlib_external import PathFinder, SourceFileLoader
 from _functools import partial  # type: ignore[import-not-found]
 from _operator import call
 
 TYPE_CHECKING = False  # importing `typing` takes several milliseconds
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
+    from typing import Any
 
     from memwatch.agent.job.imports import ImportHook
 
 SETUP_VARIABLE = "MEMWATCH_JOB"
-"""It names a file with the triggers, the setup and the agent's search path, one on each line."""
+"""It names a file with a line each for the triggers, daemons and setup, then the search path."""
 
 _DELAY_SECONDS, _RETRY_SECONDS = 1.0, 0.25
 _LIBRARIES = ("psutil", "msgspec", "memray", "memwatch")
-_NOT_FOLLOWED = ("memwatch.agent.", "memwatch.explain.", ".resource_tracker")
+_OUR_HELPERS = ("memwatch.agent.", "memwatch.explain.")
 _MONKEY_PATCHERS = ("gevent", "eventlet")
 """They replace threads and sockets, so the agent has to come before them."""
 
 
 def prepare() -> None:
-    if is_helper(sys.orig_argv):
-        return
     with open(os.environ[SETUP_VARIABLE], "rb") as file:
-        triggers, setup, *search_path = os.fsdecode(file.read()).split("\n")
-    LateStart({*triggers.split(), *_MONKEY_PATCHERS}, setup, search_path).install()
+        triggers, daemons, setup, *search_path = os.fsdecode(file.read()).split("\n")
+    if not is_helper(sys.orig_argv, daemons.split()):
+        LateStart({*triggers.split(), *_MONKEY_PATCHERS}, setup, search_path).install()
 
 
-def is_helper(command: list[str]) -> bool:
-    """Whether memwatch itself runs this command, or it only cleans up after `multiprocessing`."""
+def is_helper(command: list[str], daemons: "Sequence[str]") -> bool:
+    """Whether memwatch itself runs this command, or it is one of an engine's own daemons."""
     code = [after for flag, after in itertools.pairwise(command) if flag in ("-c", "-m")]
-    return any(name in word for word in code[:1] for name in _NOT_FOLLOWED)
+    return any(name in word for word in code[:1] for name in (*_OUR_HELPERS, *daemons))
 
 
 class LateStart:
@@ -58,9 +58,16 @@ class LateStart:
         self._is_waiting = True
         self._born = time.monotonic()
         self._is_forked = False
+        self._wakes_at = 0.0
+        self._threads = _load_quiet_threads()
+        self._forks = {
+            name: self._threads.quiet_fork(getattr(os, name), self._count_sleepers)
+            for name in self._threads.FORK_FUNCTIONS
+        }
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
+        vars(os).update(self._forks)
         os.register_at_fork(after_in_child=self._after_fork)
         self._load_after(_DELAY_SECONDS)
 
@@ -89,18 +96,22 @@ class LateStart:
 
     def _load_after(self, seconds: float) -> None:
         """The thread runs only built-in calls, so no finalizer of the job can run on it."""
-        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         try:
             steps = (partial(time.sleep, seconds), _pending_call(self))
-            _thread.start_new_thread(deque(maxlen=0).extend, (map(call, steps),))
+            self._wakes_at = time.monotonic() + seconds
+            self._threads.start_thread(deque(maxlen=0).extend, map(call, steps))
         except (ImportError, OSError, RuntimeError):
             pass  # a trigger can still load the agent
-        finally:
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+    def _count_sleepers(self) -> int:
+        return int(time.monotonic() < self._wakes_at)
 
     def _load(self) -> "ImportHook | None":
         self._is_waiting, self._loading_thread = False, _thread.get_ident()
         before = set(sys.modules)
+        for name, ours in self._forks.items():
+            if getattr(os, name) is ours:  # the agent brings its own
+                setattr(os, name, ours.__wrapped__)
         # An exception from a signal handler of the job's must not be taken for one of ours.
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         try:
@@ -129,6 +140,14 @@ class LateStart:
             return PathFinder.find_spec(name, [os.path.dirname(package)])
         ours = [] if name in sys.stdlib_module_names else self._agent_path
         return PathFinder.find_spec(name, [*self._own_path, *ours])
+
+
+def _load_quiet_threads() -> "Any":
+    """It is not imported, because that would import the package `memwatch` too."""
+    module = type(sys)("memwatch.agent.quiet_threads")
+    path = os.path.join(os.path.dirname(os.path.dirname(__file__)), "quiet_threads.py")
+    SourceFileLoader(module.__name__, path).exec_module(module)
+    return module
 
 
 def _pending_call(target: object) -> "Callable[[], object]":

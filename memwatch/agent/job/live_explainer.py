@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from memwatch.agent.job import profile_hook
 from memwatch.agent.job.budget import TracingBudget
 from memwatch.agent.job.garbage_check import MOST_OF_THE_GROWTH, growing_garbage
 from memwatch.agent.job.loop import JobLoop
@@ -63,7 +64,9 @@ class LiveExplainer(Host):
         self._thread = AgentThread()
         self.rounds = Rounds(loop, request.result.pace, self._sleep, self._thread.wake)
         self.finished = threading.Event()
-        self._is_profiled = _may_be_profiled(loop)
+        self._is_profiled = not peak_tracer.is_on and bool(
+            sys.getprofile() or threading.getprofile()
+        )
         self._is_tracing = self._has_traced = self._is_cancelled = self._has_checked_caps = False
         self._copies: list[ProcessCopy] = []
         self._least_room = max(_LEAST_ROOM, _ROOM_SHARE * memory_limit())
@@ -93,7 +96,7 @@ class LiveExplainer(Host):
 
     @contextlib.contextmanager
     def tracing(self, what: str) -> Iterator[None]:
-        if what == NATIVE and self._is_profiled:
+        if what == NATIVE and self._has_a_profiler():
             raise TracerUnavailable("a profiler or --trace-calls has the hook that memray needs")
         if what == NATIVE and "gevent.monkey" in sys.modules:
             raise TracerUnavailable("memray's support for gevent is experimental")
@@ -183,6 +186,14 @@ class LiveExplainer(Host):
             self.library_walk_seconds = 0
             self.reads_frames = self.can_start_processes = False
 
+    def _has_a_profiler(self) -> bool:
+        """The hook of a thread that runs the loop was read when this explainer was made."""
+        if self._is_profiled or self.rounds.can_pause:
+            return self._is_profiled
+        if self._no_copy:
+            return "cProfile" in sys.modules  # this is the only sign that is safe to read
+        return self.read(profile_hook.is_set_on_another_thread, bool).result()
+
     def _report(self, diagnosis: Diagnosis, final: bool) -> None:
         if self._no_copy:
             limited = f"the search for a holder was cut short, because {self._no_copy}"
@@ -224,11 +235,3 @@ class _CopyReading(Reading[Any]):
         if self._copy.is_in_the_job and not self._explainer.wait_for(self._copy, briefly=False):
             raise TracerUnavailable("the copy of the process took too long")
         return self._copy.value()
-
-
-def _may_be_profiled(loop: JobLoop) -> bool:
-    """memray takes the profile hook of every thread, and does not give it back."""
-    if not peak_tracer.is_on and (sys.getprofile() or threading.getprofile()):
-        return True
-    # Seconds are counted on a thread of ours, from which the job's hook cannot be read.
-    return loop.unit == "second" and "cProfile" in sys.modules

@@ -19,6 +19,7 @@ from memwatch.agent.timeline.calls import trace_calls
 from memwatch.agent.timeline.recorder import Recorder
 from memwatch.channel import decode_line
 from memwatch.explain.user_code import is_ours
+from memwatch.hook_registry import Hooks
 from memwatch.model.events import Ended
 from memwatch.model.processes import WORKER
 
@@ -64,7 +65,9 @@ def start_late(
     for folder in folders:
         unshadow(folder, modules_before)
     role = WORKER if is_forked else role_of(["python", *sys.orig_argv[1:]])
-    process = WatchedProcess.of_child(setup, role, born, is_forked=is_forked)
+    process = WatchedProcess(setup, ChannelLink(setup.address))
+    process.become_child(role, born - setup.started, is_forked=is_forked)
+    process.agent.join()
     process.start()
     return process.imports
 
@@ -75,28 +78,28 @@ def _start_agent(setup: JobSetup, own_path: list[str]) -> Agent:
     agent = process.agent
     agent.observe()
     process.start()
-    follow_exec(setup, own_path, process.before_exec)
+    follow_exec(setup, own_path, process.hooks, process.before_exec)
     if options.stops_before_limit:
-        allow_exit_from_any_thread()
+        allow_exit_from_any_thread(process.hooks)
     if setup.spool:
         agent.recorder = Recorder(Path(setup.spool), agent.sampler.rough_live_bytes)
     if options.trace_calls:
-        trace_calls(agent.code.owns)
+        trace_calls(agent.code.owns, process.hooks)
     if options.peak:
         peak_tracer.start(link.send, setup.script.target if home_of(setup) else "")
     return agent
 
 
 def _leave_us_out_of_the_traceback() -> None:
-    print_error = sys.excepthook
+    print_error, hooks = sys.excepthook, Hooks()
 
     def print_without_us(
         kind: type[BaseException], error: BaseException, frames: TracebackType | None
     ) -> None:
-        sys.excepthook = print_error
+        hooks.remove()
         frames = frames and frames.tb_next  # the bootstrap line
         while frames and is_ours(frames.tb_frame.f_code.co_filename):
             frames = frames.tb_next
         print_error(kind, error.with_traceback(frames), frames)
 
-    sys.excepthook = print_without_us
+    hooks.patch(sys, "excepthook", print_without_us)

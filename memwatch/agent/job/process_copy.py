@@ -152,6 +152,9 @@ class ProcessCopy:
         try:
             gc.disable()
             self._library.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+            # A job may terminate all its children and wait for them. The handler is not ours.
+            self._library.signal(signal.SIGTERM, ctypes.c_void_p(signal.SIG_DFL))
+            self._library.sigrelse(signal.SIGTERM)
             if self._library.syscall(_CLOSE_RANGE, 0, 0xFFFFFFFF, 0, 0, 0):  # before Linux 5.9
                 for name in os.listdir("/proc/self/fd"):
                     self._library.close(int(name))

@@ -9,7 +9,7 @@ from memwatch.agent.job.agent import Agent
 from memwatch.agent.job.exiting import exit_job
 from memwatch.agent.job.loop import JobLoop
 from memwatch.agent.job.routes import RouteMeter
-from memwatch.agent.job.servers import Describe
+from memwatch.engines.protocol import Describe
 from memwatch.model.events import Routed
 
 

@@ -1,6 +1,5 @@
 """Staying in a job that replaces itself with another Python script, through `os.exec`."""
 
-import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -10,32 +9,26 @@ from msgspec.structs import replace
 
 from memwatch.agent.job.command import JobSetup, agent_arguments
 from memwatch.agent.job.script import Script
-from memwatch.frameworks.hooks import hide_our_frame
+from memwatch.hook_registry import Hooks
 
 _PLAIN_FLAGS = {"-u", "-B", "-O", "-OO", "-b", "-bb", "-q", "-s", "-P"}
 _FLAGS_WITH_A_VALUE = ("-W", "-X")
 
 
-def follow_exec(setup: JobSetup, search_path: list[str], before_exec: Callable[[], None]) -> None:
+def follow_exec(
+    setup: JobSetup, search_path: list[str], hooks: Hooks, before_exec: Callable[[], None]
+) -> None:
     """Any other program is started as it was asked for, and is then watched from outside."""
     pid = os.getpid()
 
-    def wrapped(execute: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(execute)
-        def execute_with_agent(path: Any, argv: Any, *args: Any, **kwargs: Any) -> Any:
-            if os.getpid() == pid and (again := _setup_for(path, argv, setup)):
-                before_exec()
-                argv = [argv[0], *agent_arguments(again, search_path)]
-            try:
-                return execute(path, argv, *args, **kwargs)
-            except BaseException as error:
-                hide_our_frame(error)
-                raise
+    def execute(original: Any, /, path: Any, argv: Any, *args: Any, **kwargs: Any) -> Any:
+        if os.getpid() == pid and (again := _setup_for(path, argv, setup)):
+            before_exec()
+            argv = [argv[0], *agent_arguments(again, search_path)]
+        return original(path, argv, *args, **kwargs)
 
-        return execute_with_agent
-
-    # The other exec functions call these two.
-    vars(os).update(execv=wrapped(os.execv), execve=wrapped(os.execve))
+    for name in ("execv", "execve"):  # the other exec functions call these two
+        hooks.wrap(os, name, execute)
 
 
 def _setup_for(path: Any, argv: Sequence[Any], setup: JobSetup) -> JobSetup | None:

@@ -4,11 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 
-from memwatch.model.processes import WORKER
+from memwatch.engines import registry as engines
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _FLAGS_WITH_A_VALUE = ("-W", "-X")
-_SIGNS_OF_A_WORKER = ("multiprocessing.spawn", ".popen_loky_")
 _LONGEST_ROLE = 80
 
 
@@ -20,10 +19,10 @@ def role_of(command: Sequence[str]) -> str:
     while words and words[0].startswith("-") and words[0] not in ("-c", "-m"):
         del words[: 2 if words[0] in _FLAGS_WITH_A_VALUE else 1]
     match words:
-        case ["-c" | "-m", code, *_] if any(sign in code for sign in _SIGNS_OF_A_WORKER):
-            return WORKER
-        case ["-c", code, *_]:
-            return "fork server" if "multiprocessing.forkserver" in code else f"{program} -c"
+        case ["-c" | "-m", code, *_] if role := engines.role(code):
+            return role
+        case ["-c", _, *_]:
+            return f"{program} -c"
         case ["-m", module, *_]:
             return module[:_LONGEST_ROLE]
         case [script, *_]:

@@ -11,10 +11,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from types import FrameType
-from typing import Any
 
-from memwatch.agent.job import main_thread
+from memwatch.agent.job import line_tracing, main_thread
 from memwatch.agent.job.loop import JobLoop
 from memwatch.explain.allocations import RoundsEnded
 
@@ -38,7 +36,6 @@ class Rounds:
         self._resumed: threading.Event | None = None
         self._pauses = 0
         self._has_ended = False
-        self._line_tracer: Any = None
 
     @property
     def can_pause(self) -> bool:
@@ -53,7 +50,7 @@ class Rounds:
 
     def pause(self) -> None:
         self._pause_at = self._pause_by = math.inf
-        self._line_tracer = None
+        line_tracing.tracer = None
         if self.collects:
             gc.collect()
         resumed = self._resumed = threading.Event()
@@ -61,36 +58,12 @@ class Rounds:
         self._wake()
         resumed.wait(self._longest_pause)
         resumed.set()
-        self._lend_line_tracer()
+        if not self.loop.is_shared:  # one thread's lines must not be blamed for another's
+            line_tracing.lend()
 
     def end(self) -> None:
         self._has_ended = True
         self._wake()
-
-    def forget(self) -> None:
-        """In a forked child, which has the job's trace function but no explainer."""
-        self._line_tracer = None
-
-    def _lend_line_tracer(self) -> None:
-        # It never replaces a debugger's, and one thread's lines must not be blamed for another's.
-        tracer = self._line_tracer
-        if tracer and sys.gettrace() in (None, self._trace) and not self.loop.is_shared:
-            frame: FrameType | None = sys._getframe()
-            while frame:
-                frame.f_trace = self._trace if tracer(frame, "call", None) else None
-                frame = frame.f_back
-            sys.settrace(self._trace)
-
-    def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
-        """Passes this thread's events to the explainer's line tracer, until the round ends."""
-        if (tracer := self._line_tracer) is None:
-            if sys.gettrace() == self._trace:
-                sys.settrace(None)
-            return None
-        for_lines = tracer(frame, "call", None)
-        if for_lines and event != "call":
-            for_lines(frame, event, argument)
-        return self._trace if for_lines else None
 
     # These run on the explainer's thread.
 
@@ -104,7 +77,7 @@ class Rounds:
             return 0
         start, deadline = self.loop.count, time.monotonic() + seconds
         if self.can_pause:
-            self._line_tracer = sys.gettrace()
+            line_tracing.tracer = sys.gettrace()
             is_done = self._run_until(start + iterations, deadline)
         else:
             began = time.monotonic()
@@ -129,7 +102,7 @@ class Rounds:
     def resume(self) -> None:
         """Lets the job run on, without another pause."""
         self._pause_at = self._pause_by = math.inf
-        self._line_tracer = None
+        line_tracing.tracer = None
         if self._resumed:
             self._resumed.set()
 

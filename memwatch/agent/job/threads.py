@@ -14,14 +14,15 @@ import functools
 import gc
 import itertools
 import operator
-import os
-import signal
-import sys
 import threading
-from _thread import allocate_lock, start_new_thread  # gevent replaces the names in their module
+from _thread import allocate_lock  # gevent replaces the name in its module
 from collections.abc import Callable, Iterable, Iterator
 
+from memwatch.agent.quiet_threads import start_thread
+from memwatch.hook_registry import Hooks, lasting
+
 _NEVER = 1 << 30
+_LONGEST_WAIT_OF_A_FORK = 0.1
 _set_threshold, _get_threshold = gc.set_threshold, gc.get_threshold
 _run_all = collections.deque[object](maxlen=0).extend
 
@@ -34,18 +35,20 @@ class _CollectorGuard:
         self._suspend = functools.partial(_set_threshold, _NEVER)
         # This is a list so that a prepared sequence gets the job's latest thresholds.
         self._resume = [functools.partial(_set_threshold, *_get_threshold())]
+        self._hooks = Hooks()
         self.users = 0
 
     def install(self) -> None:
         self.users += 1
         if self.users == 1:
             self._resume[0] = functools.partial(_set_threshold, *_get_threshold())
-            vars(gc).update(get_threshold=self.get_threshold, set_threshold=self.set_threshold)
+            self._hooks.patch(gc, "get_threshold", self.get_threshold)
+            self._hooks.patch(gc, "set_threshold", self.set_threshold)
 
     def uninstall(self) -> None:
         self.users -= 1
         if not self.users:
-            vars(gc).update(get_threshold=_get_threshold, set_threshold=_set_threshold)
+            self._hooks.remove()
 
     def get_threshold(self) -> tuple[int, ...]:
         return tuple(self._resume[0].args)
@@ -67,6 +70,11 @@ class _CollectorGuard:
     def falling_asleep(self) -> tuple[Iterator[Callable[[], object]], ...]:
         return iter(self._resume), iter((self._awake.release,))
 
+    def before_fork(self) -> None:
+        """A thread that is awake may have a file open, which the child would keep for ever."""
+        if self.users and self._awake.acquire(timeout=_LONGEST_WAIT_OF_A_FORK):
+            self._awake.release()
+
     def after_fork(self) -> None:
         """The job's child has none of our threads, and one of them may have been awake."""
         if self.users:
@@ -76,8 +84,8 @@ class _CollectorGuard:
 
 
 _guard = _CollectorGuard()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_guard.after_fork)
+lasting.before_fork(_guard.before_fork)
+lasting.in_forked_child(_guard.after_fork)
 
 
 def _calls(*steps: Iterable[Callable[[], object]]) -> Iterator[object]:
@@ -103,8 +111,6 @@ class AgentThread:
 
     def start(self, work: Callable[[], None]) -> None:
         def run() -> None:
-            if sys.platform != "win32":  # the job's signals belong on the job's threads
-                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             # An exception would skip the rest of the sequence, and leave collection suspended.
             with contextlib.suppress(Exception):
                 work()
@@ -113,7 +119,7 @@ class AgentThread:
 
         _guard.install()
         try:
-            start_new_thread(_run_all, (_calls(_guard.waking(), [run], *_guard.falling_asleep()),))
+            start_thread(_run_all, _calls(_guard.waking(), [run], *_guard.falling_asleep()))
         except RuntimeError:
             _guard.uninstall()
             raise

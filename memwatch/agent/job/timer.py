@@ -1,6 +1,5 @@
 """Until a training or serving loop is found, memwatch samples once a second."""
 
-import functools
 import sys
 from collections.abc import Callable
 
@@ -24,24 +23,29 @@ class Timer:
 
     def __init__(self, agent: Agent, is_importing: Callable[[], bool]) -> None:
         self._agent, self._is_importing = agent, is_importing
-        self._thread = AgentThread()
+        self.thread = AgentThread()
         self._loop: JobLoop | None = None
         self._began, self._iterations_before = 0.0, 0
         self._modules = len(sys.modules)
 
-    def start(self, delay: float = _TICK_SECONDS) -> None:
-        self._thread.start(functools.partial(self._run, delay))
+    def start(self, delay: float = _TICK_SECONDS, work: Callable[[], None] | None = None) -> None:
+        """`work` takes the place of `run` on the timer's thread."""
 
-    def _run(self, delay: float) -> None:
+        def after_the_delay() -> None:
+            self.thread.sleep(delay)
+            (work or self.run)()
+
+        self.thread.start(after_the_delay)
+
+    def run(self, goes_on: Callable[[], bool] = lambda: True) -> None:
         try:
-            self._thread.sleep(delay)
             self._process = psutil.Process()
-            while self._agent.is_active and not self._agent.is_closing:
+            while self._agent.is_active and not self._agent.is_closing and goes_on():
                 self._agent.take_requests()
                 self._agent.send_postponed()
                 self._notice_sudden_growth()
                 self._count_seconds()
-                self._thread.sleep(_TICK_SECONDS)
+                self.thread.sleep(_TICK_SECONDS)
         except Exception as error:
             self._agent.give_up(error)
 

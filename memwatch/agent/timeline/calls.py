@@ -8,12 +8,13 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 
 from memwatch.agent.timeline import spans
+from memwatch.hook_registry import Hooks
 
 # These return and resume many times in one call, so they would not nest.
 _RESUMED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-def trace_calls(owns: Callable[[str], bool]) -> None:
+def trace_calls(owns: Callable[[str], bool], hooks: Hooks) -> None:
     """Traces this thread, and every thread that starts later."""
 
     def on_event(frame: FrameType, event: str, argument: object) -> None:
@@ -28,7 +29,9 @@ def trace_calls(owns: Callable[[str], bool]) -> None:
                 spans.recorder.end(name)
 
     threading.setprofile(on_event)
+    hooks.add("threading._profile_hook", lambda: threading.setprofile(None))
     sys.setprofile(on_event)
+    hooks.add("sys.setprofile", lambda: sys.setprofile(None))
 
 
 def _name(code: CodeType) -> str | None:

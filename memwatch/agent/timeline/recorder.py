@@ -1,7 +1,6 @@
 """Writing spans to a temporary file as they open and close, so that a kill loses none."""
 
 import json
-import os
 import sys
 import threading
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from memwatch.agent.timeline import spans
+from memwatch.hook_registry import lasting
 
 MOST_OF_ONE_NAME = 10_000
 MOST_SPANS = 200_000
@@ -98,5 +98,4 @@ def _stop_in_child() -> None:
     spans.recorder = None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_stop_in_child)
+lasting.in_forked_child(_stop_in_child)

@@ -25,8 +25,8 @@ class Jax(Framework):
     def __init__(self) -> None:
         self._run_last: Callable[[], Any] | None = None
 
-    def is_fork_safe(self) -> bool:
-        return not _started_clients()
+    def has_started(self) -> bool:
+        return bool(_started_clients())
 
     def import_time_settings(self) -> dict[str, str]:
         return {name: value for name, value in os.environ.items() if name.startswith("JAX_")}
@@ -43,14 +43,16 @@ class Jax(Framework):
     def synchronize(self) -> None:
         """A device runs computations in order, so it is enough to wait for the newest results.
 
-        A step may drop its results, so a worker adds a computation of its own. A job never does.
+        A step may drop its results, so a worker adds a computation of its own.
         """
         if self._run_last:
             self._run_last().block_until_ready()
-        for client in _started_clients():
-            for array in client.live_arrays()[:_NEWEST_ARRAYS]:
-                with contextlib.suppress(RuntimeError):  # the code sees it when it reads the array
-                    array.block_until_ready()
+        for array in _newest_arrays():
+            with contextlib.suppress(RuntimeError):  # the code sees it when it reads the array
+                array.block_until_ready()
+
+    def has_pending_results(self) -> bool:
+        return not all(array.is_deleted() or array.is_ready() for array in _newest_arrays())
 
     def device_bytes(self) -> int | None:
         """Arrays on the CPU are on the heap, and that device keeps no statistics."""
@@ -71,6 +73,10 @@ class Jax(Framework):
 
 def _started_clients() -> list[Any]:
     return list(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {}).values())
+
+
+def _newest_arrays() -> list[Any]:
+    return [each for client in _started_clients() for each in client.live_arrays()[:_NEWEST_ARRAYS]]
 
 
 def _total(key: str) -> int | None:

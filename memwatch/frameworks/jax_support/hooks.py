@@ -10,8 +10,8 @@ import sys
 from types import FrameType
 from typing import Any
 
-from memwatch.frameworks.hooks import Listener, contained, hide_our_frame, this_thread
-from memwatch.frameworks.patches import on_undo, patch
+from memwatch.frameworks.hooks import Listener, contained, this_thread
+from memwatch.hook_registry import hide_our_frame
 
 
 def hook_jax(listener: Listener) -> None:
@@ -43,7 +43,8 @@ def hook_jax(listener: Listener) -> None:
 
     if after_calls.get_global() is None:  # or the job checks for NaNs
         after_calls.set_global(after_cached_call)
-        on_undo(
-            lambda: after_calls.get_global() is after_cached_call and after_calls.set_global(None)
+        listener.hooks.add(
+            "jax._src.api._post_hook_state",
+            lambda: after_calls.get_global() is after_cached_call and after_calls.set_global(None),
         )
-    patch(pjit, "_get_fastpath_data", after_other_call)
+    listener.hooks.patch(pjit, "_get_fastpath_data", after_other_call)

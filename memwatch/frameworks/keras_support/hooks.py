@@ -8,11 +8,10 @@ from memwatch.frameworks.hooks import (
     Listener,
     Pass,
     contained,
-    hide_our_frame,
     hook_call,
     this_thread,
 )
-from memwatch.frameworks.patches import patch
+from memwatch.hook_registry import hide_our_frame
 
 _EVENT_PREFIXES = {"fit": "train", "evaluate": "test", "predict": "predict"}
 _SINGLE_CALLS = ("train_on_batch", "test_on_batch", "predict_on_batch", "__call__")
@@ -63,7 +62,7 @@ def _hook_event(
             hide_our_frame(error)
             raise
 
-    patch(kind, event, hooked)
+    listener.hooks.patch(kind, event, hooked)
 
 
 def _is_symbolic(args: tuple[Any, ...]) -> bool:

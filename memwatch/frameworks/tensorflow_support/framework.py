@@ -67,6 +67,9 @@ class TensorFlow(Framework):
             square = tf.ones((256, 256))
             tf.reduce_sum(tf.matmul(square, square)).numpy()
 
+    def has_started(self) -> bool:
+        return _started_context() is not None
+
     def drop_caches(self) -> None:
         """TensorFlow keeps a tensor for each of the last few hundred Python scalars."""
         bindings = sys.modules.get("tensorflow.python.pywrap_tfe")

@@ -9,12 +9,14 @@ from typing import Any
 
 from memwatch.frameworks.catalogue_file import read_catalogue
 from memwatch.frameworks.hooks import Listener
-from memwatch.frameworks.protocol import CatalogueEntry, Framework
+from memwatch.frameworks.protocol import CatalogueEntry, Framework, release_of
 from memwatch.frameworks.torch_support.checkpoint import save_state
 from memwatch.frameworks.torch_support.hooks import hook_torch
 from memwatch.frameworks.torch_support.objects import TorchObjects
 
 _SET_BY_PYTORCH = "TORCHINDUCTOR_CACHE_DIR"
+_PINNED_COUNTER_FALLS_SINCE = (2, 13)
+"""Earlier releases never count pinned memory as freed. There it shows among the mappings."""
 
 
 class Torch(Framework):
@@ -22,8 +24,8 @@ class Torch(Framework):
     modules = ("torch",)
     checkpoint_suffixes = (".pt", ".pth")
 
-    def is_fork_safe(self) -> bool:
-        return _started_cuda() is None
+    def has_started(self) -> bool:
+        return _started_cuda() is not None
 
     def import_time_settings(self) -> dict[str, str]:
         return {
@@ -49,14 +51,14 @@ class Torch(Framework):
             return None
         *cards, pinned = statistics
         live = sum(_current(card, "allocated_bytes") for card in cards)
-        return live + _current(pinned, _pinned_keys(pinned)[0])
+        return live + _current(pinned, "active_bytes")
 
     def reserved_device_bytes(self) -> int | None:
         if not (statistics := _allocator_statistics()):
             return None
         *cards, pinned = statistics
         reserved = sum(_current(card, "reserved_bytes") for card in cards)
-        return reserved + _current(pinned, _pinned_keys(pinned)[1])
+        return reserved + _current(pinned, "allocated_bytes")  # cached blocks too
 
     def hook_loops(self, module: ModuleType, listener: Listener) -> None:
         hook_torch(module, listener)
@@ -81,14 +83,9 @@ def _allocator_statistics() -> list[dict[str, Any]]:
     if not (cuda := _started_cuda()):
         return []
     cards = [cuda.memory_stats_as_nested_dict(index) for index in range(cuda.device_count())]
-    return [*cards, getattr(cuda, "host_memory_stats_as_nested_dict", dict)()]
-
-
-def _pinned_keys(statistics: dict[str, Any]) -> tuple[str, str]:
-    """The names for live and reserved bytes. Newer releases count cached blocks as allocated."""
-    if "active_bytes" in statistics:
-        return "active_bytes", "allocated_bytes"
-    return "allocated_bytes", "reserved_bytes"
+    release = release_of(str(getattr(sys.modules.get("torch"), "__version__", "")))
+    is_right = release >= _PINNED_COUNTER_FALLS_SINCE
+    return [*cards, cuda.host_memory_stats_as_nested_dict() if is_right else {}]
 
 
 def _current(statistics: dict[str, Any], key: str) -> int:

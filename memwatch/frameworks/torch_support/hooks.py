@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from memwatch.frameworks.hooks import Listener, contained, hook_call, this_thread
-from memwatch.frameworks.patches import on_undo, patch
+from memwatch.hook_registry import Hooks
 
 
 def hook_torch(torch: Any, listener: Listener) -> None:
@@ -49,10 +49,10 @@ def hook_torch(torch: Any, listener: Listener) -> None:
                 raise
 
         _never_compile(frames, outside_the_compiler)
-        patch(kind, method, outside_the_compiler)
+        listener.hooks.patch(kind, method, outside_the_compiler)
 
     _never_compile(frames, before_step)
-    _hook_optimizers(sys.modules["torch.optim.optimizer"], before_step)
+    _hook_optimizers(sys.modules["torch.optim.optimizer"], before_step, listener.hooks)
     hook(torch.nn.Module, "__call__", "a module")
     hook(loaders.DataLoader, "__iter__", "a DataLoader", "epoch", after_iter)
     hook(loaders._BaseDataLoaderIter, "__next__", "a DataLoader", "batch")
@@ -76,12 +76,12 @@ def _share_left(iterator: Callable[[], Any], batches: int | None) -> float | Non
     return 1 - done / batches if batches else 0.0
 
 
-def _hook_optimizers(module: Any, before_step: Callable[..., None]) -> None:
+def _hook_optimizers(module: Any, before_step: Callable[..., None], hooks: Hooks) -> None:
     """A step that is under way fails if its hooks change, unless ours is the only one."""
     others = getattr(module, "_global_optimizer_pre_hooks", {})
     if not others:
         handle = module.register_optimizer_step_pre_hook(before_step)
-        on_undo(lambda: len(others) > 1 or handle.remove())
+        hooks.add("register_optimizer_step_pre_hook", lambda: len(others) > 1 or handle.remove())
 
 
 def _never_compile(frames: Any, function: Callable[..., object]) -> None:

@@ -1,0 +1,1 @@
+"""What runs a job's processes and hands them their work: pools and servers."""

@@ -1,0 +1,1 @@
+"""multiprocessing, and the pools that are built on it."""
