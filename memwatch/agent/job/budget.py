@@ -1,5 +1,7 @@
 """How much tracing may slow a job down."""
 
+from typing import NamedTuple
+
 from memwatch import clock
 from memwatch.agent.job.loop import JobLoop
 from memwatch.probes.status import seconds_waited_for_a_core
@@ -8,11 +10,20 @@ _LEAST_SECONDS, _SHARE_OF_THE_JOB = 8.0, 0.03
 """All tracing together may cost the job this many seconds, plus this share of its time so far."""
 
 
+class _Pass(NamedTuple):
+    loop: JobLoop
+    pace: float
+    iteration: int
+    started: float
+    processor: float
+    busy: float
+
+
 class TracingBudget:
     def __init__(self, job_started: float) -> None:
         self._job_started = job_started
         self._spent = 0.0
-        self._running: tuple[JobLoop, float, int, float, float] | None = None
+        self._running: _Pass | None = None
 
     @property
     def seconds(self) -> float:
@@ -24,20 +35,25 @@ class TracingBudget:
 
     def start(self, loop: JobLoop, pace: float) -> None:
         """`pace` is the time that one iteration takes when it is not traced."""
-        self._running = loop, pace, loop.count, clock.now(), _busy_seconds()
+        times = clock.now(), clock.processor_seconds(), _busy_seconds()
+        self._running = _Pass(loop, pace, loop.count, *times)
 
     def stop(self) -> None:
-        self._spent += self._running_cost()
-        self._running = None
+        cost, ended, self._running = self._running_cost(), self._running, None
+        if ended and ended.loop.unit == "second":
+            # That cost was only a bound. All of it would leave no time for a loop that comes later.
+            cost = min(cost, clock.processor_seconds() - ended.processor)
+        self._spent += cost
 
     def _running_cost(self) -> float:
         """The time that the iterations took beyond their usual time."""
-        if self._running is None:
+        if (running := self._running) is None:
             return 0.0
-        loop, pace, count, started, busy = self._running
+        loop = running.loop
         # Seconds do not slow down, so the time in which the job did not rest is the only bound.
-        usual = 0 if loop.unit == "second" else (loop.count - count + 1) * pace
-        return max(0.0, min(clock.now() - started - usual, _busy_seconds() - busy))
+        usual = 0 if loop.unit == "second" else (loop.count - running.iteration + 1) * running.pace
+        lost = clock.now() - running.started - usual
+        return max(0.0, min(lost, _busy_seconds() - running.busy))
 
 
 def _busy_seconds() -> float:
