@@ -2,10 +2,14 @@
 
 from msgspec.structs import replace
 
-from memwatch.judge import thresholds
 from memwatch.model import HEAP_SIGNALS, SIGNALS, Expected, Result
 from memwatch.model.options import Options
 from memwatch.units import format_size
+
+_EXPECTED_MARGIN = 2
+"""An expected leak passes up to this many times its marked rate, which varies between versions."""
+_USUAL_UNEXPLAINED_SHARE, _MOST_UNEXPLAINED_SHARE, _TRACING_NOISE = 0.1, 0.3, 512
+"""Tracing misses a few percent of a leak, and some hundred bytes per iteration of a slow step."""
 
 
 def with_acceptance(result: Result, mark: Expected | None, options: Options) -> Result:
@@ -25,13 +29,13 @@ def _with_expectation(result: Result, mark: Expected, options: Options) -> Resul
     if result.verdict in ("error", "inconclusive"):
         return result
     if result.verdict != "leak":
-        least_expected = mark.bytes_per_iteration / thresholds.EXPECTED_MARGIN
+        least_expected = mark.bytes_per_iteration / _EXPECTED_MARGIN
         if (result.detection_limit or 0) > least_expected or options.clear_session:
             return result
         return _noted(result, f"it is marked as leaking {marked}, but did not here")
     if not SIGNALS[result.signal].is_memory:
         return _noted(result, f"its mark covers memory, not {SIGNALS[result.signal].label}")
-    if result.bytes_per_iteration > thresholds.EXPECTED_MARGIN * mark.bytes_per_iteration:
+    if result.bytes_per_iteration > _EXPECTED_MARGIN * mark.bytes_per_iteration:
         return _noted(result, f"that is over twice its marked rate of {marked}")
     if options.strict:
         return _failed(result, f"this leak is expected ({mark.reason}), but --strict fails it")
@@ -51,8 +55,8 @@ def _with_catalogue(result: Result) -> Result:
         return _noted(result, "--allow-known covers only the framework's part, and there is more")
     rate, catalogued = result.interval[0], sum(leak.bytes_per_iteration for leak in known)
     unexplained = min(
-        thresholds.MOST_UNEXPLAINED_SHARE * rate,
-        max(thresholds.USUAL_UNEXPLAINED_SHARE * rate, thresholds.TRACING_NOISE),
+        _MOST_UNEXPLAINED_SHARE * rate,
+        max(_USUAL_UNEXPLAINED_SHARE * rate, _TRACING_NOISE),
     )
     if rate - catalogued > unexplained + result.tolerance:
         share = f"{catalogued / result.bytes_per_iteration:.0%}"

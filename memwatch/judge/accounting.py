@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from memwatch.judge import thresholds
 from memwatch.judge.phases import JudgedPhase
 from memwatch.model import Phase, Result, Sample
 from memwatch.model.job import START_UP
 from memwatch.model.journal import Journal
 from memwatch.units import format_size
+
+_LARGE_UNJUDGED_GAIN, _LARGE_UNJUDGED_SHARE = 256 << 20, 0.25
+"""Growth after the last loop that passes both is too large for the job to pass."""
 
 
 def phase_table(journal: Journal, phases: Sequence[JudgedPhase]) -> list[Phase]:
@@ -48,9 +50,7 @@ def with_unjudged_growth(journal: Journal, phases: Sequence[JudgedPhase], result
         return result
     judged = max((phase.loop.series.last for phase in phases), key=lambda sample: sample.seconds)
     gain = _last_sample(journal).live - judged.live
-    if gain < max(
-        thresholds.LARGE_UNJUDGED_GAIN, thresholds.LARGE_UNJUDGED_SHARE * judged.resident
-    ):
+    if gain < max(_LARGE_UNJUDGED_GAIN, _LARGE_UNJUDGED_SHARE * judged.resident):
         return result
     summary = f"memory rose by {format_size(gain)} after the last loop, too briefly to judge"
     notes = [f"the loop itself showed: {result.summary}", *result.notes]

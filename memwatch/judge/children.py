@@ -11,6 +11,11 @@ from memwatch.model.journal import ChildRecord
 from memwatch.model.processes import WORKER, Ending
 from memwatch.units import format_size
 
+_SUCCESSOR_SLACK_SECONDS = 1.0
+"""A worker's successor can start this long before memwatch sees that the worker has ended."""
+_LEAST_COPIED_SHARE = 0.1
+"""Every fork copies some of the interpreter's pages. More than this share of them is reported."""
+
 # SIGHUP, SIGINT, SIGQUIT, SIGPIPE and SIGTERM, with which pools and servers end their workers.
 _ORDERLY_EXIT_CODES = (None, 0, -1, -2, -3, -13, -15)
 _COPY_ON_WRITE = (
@@ -35,7 +40,7 @@ def ending_of(child: ChildRecord, children: Collection[ChildRecord]) -> Ending |
     if (code := child.ended.exit_code) not in _ORDERLY_EXIT_CODES:
         return "killed" if code and code < 0 else "failed"
     started, ended = child.started, child.ended.seconds
-    earliest = max(ended - thresholds.SUCCESSOR_SLACK_SECONDS, (started.seconds + ended) / 2)
+    earliest = max(ended - _SUCCESSOR_SLACK_SECONDS, (started.seconds + ended) / 2)
     has_successor = any(
         (other.started.role, other.started.parent) == (started.role, started.parent)
         and other.started.seconds > earliest
@@ -45,7 +50,7 @@ def ending_of(child: ChildRecord, children: Collection[ChildRecord]) -> Ending |
 
 
 def has_copied_much(child: ChildRecord) -> bool:
-    least = max(thresholds.LEAST_COPIED, thresholds.LEAST_COPIED_SHARE * child.started.inherited)
+    least = max(thresholds.LARGE_GAIN, _LEAST_COPIED_SHARE * child.started.inherited)
     return child.copied is not None and child.copied.bytes >= least
 
 

@@ -1,5 +1,7 @@
 """`conclude`, which gives every result its verdict, whatever its source."""
 
+import itertools
+
 from msgspec.structs import replace
 
 from memwatch.judge import thresholds
@@ -9,7 +11,7 @@ from memwatch.judge.children import JudgedChild, ending_of, with_copied_memory
 from memwatch.judge.logs import judge_log
 from memwatch.judge.loops import judge_loop
 from memwatch.judge.peak import with_peak
-from memwatch.judge.phases import JudgedPhase, judge_phases
+from memwatch.judge.phases import SHORT_LOOP_GAIN, JudgedPhase, judge_phases
 from memwatch.judge.resident import with_rss_parts
 from memwatch.judge.whole_job import with_processes, worst_part
 from memwatch.model import WORST_FIRST, Job, Result
@@ -30,6 +32,9 @@ def conclude(journal: Journal, options: Options) -> Result:
     from_a_child = worst_part(journal, first, bool(phases), children)
     was_judged = bool(phases) or any(child.was_judged for child in children)
     result = _with_failure(from_a_child or first, journal, was_judged=was_judged)
+    if journal.lost_sight and not result.exit_code:
+        summary = f"memwatch did not see the job to its end; until then: {result.summary}"
+        result = replace(result, verdict="inconclusive", summary=summary, bounded_bytes=None)
     result = with_processes(result, journal, first, bool(phases), children)
     result = with_peak(with_rss_parts(result), journal)
     ended, soaked = journal.ended, journal.soaked
@@ -76,14 +81,22 @@ def _worst(phases: list[JudgedPhase]) -> Result:
         for phase in work
         if (phase in real and phase.loop.seconds >= least)
         or phase.result.verdict == "leak"
-        or phase.loop.gain >= thresholds.LARGE_GAIN
+        or phase.loop.gain >= SHORT_LOOP_GAIN
     ]
     worst = min(deciding, key=lambda p: (WORST_FIRST.index(p.result.verdict), -p.loop.gain)).result
     loaded = sum(phase.result.bounded_bytes or 0 for phase in phases if phase.is_loading)
-    if worst.verdict != "clean" or loaded < thresholds.LARGE_GAIN:
+    # The rest of the timeline counts too, from the warm-up of the first phase that was work.
+    between = sum(
+        after.loop.series.samples()[1].live - before.loop.series.last.live
+        for before, after in itertools.pairwise(deciding)
+    )
+    gained = loaded + max(0, between)
+    least = max(thresholds.LARGE_GAIN, worst.tolerance * worst.iterations)
+    if worst.verdict != "clean" or gained <= least:
         return worst
-    summary = f"loaded {format_size(loaded)}, then {worst.summary}"
-    return replace(worst, verdict="bounded", summary=summary, bounded_bytes=loaded)
+    how = "before and between its loops" if between > 0 else "while loading"
+    summary = f"gained {format_size(gained)} {how}, then {worst.summary}"
+    return replace(worst, verdict="bounded", summary=summary, bounded_bytes=gained)
 
 
 def _too_short(journal: Journal, options: Options) -> Result:

@@ -1,47 +1,63 @@
-"""The verdict on a loop that is still running. It is asked after every sample, so it is strict."""
+"""The verdict on a loop that is still running. It is asked again and again, so it is strict."""
 
 from typing import NamedTuple
 
-from memwatch.judge import thresholds
-from memwatch.judge.loops import allowance, judge_loop, may_be_a_cache
+from memwatch.judge.loops import LoopJudge, allowance, part_of
 from memwatch.judge.phases import phase_loops
+from memwatch.judge.thresholds import LEAST_ALLOWANCE
 from memwatch.model import SIGNALS, Result, Sample
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
 
+_LOADING_SECONDS = 600.0
+"""A job that has not used its framework yet may be loading data for this long without a warning."""
+_FIRST_CYCLE_SECONDS = 20.0
+"""Growth that has lasted for less than this may be the first rise of a buffer that is flushed."""
+
 
 class EarlyVerdicts(NamedTuple):
     suspected: Result
-    """With a smaller tolerance, so that the cause is known by the time that the growth counts."""
+    """With half the tolerance, so that the cause is known by the time that the growth counts."""
     certain: Result | None
     """With the whole tolerance, if that is worth a warning."""
     may_be_loading: bool
+    doubt: str
+    """Why the growth may still be given back. It is empty for a leak that memwatch stands by."""
 
 
 def judge_early(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> EarlyVerdicts | None:
     """None unless the loop shows growth that is unlikely to stop by itself."""
-    share, age = thresholds.SUSPECTED_TOLERANCE_SHARE, journal.started.age
-    smaller = Tolerance(
-        share * tolerance.bytes_per_iteration, tolerance.share and share * tolerance.share
-    )
-    if not (
-        _has_risen(loop, smaller, age) and any(loop is phase for phase in phase_loops(journal))
-    ):
+    smaller, age = part_of(tolerance, 1 / 2), journal.started.age
+    if not _has_risen(loop, smaller, age) or all(loop is not p for p in phase_loops(journal)):
         return None
     if loop.unit == "second" and _is_warming_up(journal, loop):
         return None
-    suspected = judge_loop(journal, loop, smaller)
+    judge = LoopJudge(journal, loop)
+    suspected = judge.result(smaller)
     if not _is_sure(suspected, loop, smaller, age):
         return None
-    result = judge_loop(journal, loop, tolerance)
+    result = judge.result(tolerance)
     # A script that has imported a framework and has not used it yet is reading its data.
-    is_preparing = (
-        loop.unit == "second"
-        and loop.seconds < thresholds.LOADING_SECONDS
-        and journal.environment.has_framework
+    is_preparing = loop.unit == "second" and loop.seconds < _LOADING_SECONDS
+    return EarlyVerdicts(
+        suspected,
+        result if _is_sure(result, loop, smaller, age) else None,
+        is_preparing and journal.environment.has_framework,
+        _doubt(loop, result),
     )
-    certain = result if _is_sure(result, loop, smaller, age) else None
-    return EarlyVerdicts(suspected, certain, is_preparing or may_be_a_cache(loop, result))
+
+
+def _doubt(loop: LoopRecord, result: Result) -> str:
+    """There is none if the limit comes before the epoch or the cycle can end."""
+    left = loop.latest.first_epoch_left if loop.latest else None
+    wait = max(2.0, left / (1 - left) if left and left < 1 else 0) * loop.seconds
+    if result.forecast and result.forecast.seconds < wait:
+        return ""
+    if left is not None or (loop.latest and loop.latest.warming):
+        return "it is still in its first epoch, whose end may free this memory"
+    lasted = (result.iterations - result.onset) * result.pace
+    is_young = loop.unit != "epoch" and lasted < _FIRST_CYCLE_SECONDS
+    return "it may be loading, or filling a buffer for the first time" if is_young else ""
 
 
 def _is_warming_up(journal: Journal, seconds: LoopRecord) -> bool:
@@ -50,14 +66,14 @@ def _is_warming_up(journal: Journal, seconds: LoopRecord) -> bool:
         loop.unit in ("epoch", "batch")
         and loop.started.process == seconds.started.process
         and not (loop.has_ended or loop.series.last.iteration)
-        and seconds.period[1] - loop.period[0] < thresholds.LOADING_SECONDS
+        and seconds.period[1] - loop.period[0] < _LOADING_SECONDS
         for loop in journal.sampled_loops()
     )
 
 
 def _least_gain(loop: LoopRecord, tolerance: Tolerance, samples: list[Sample], age: float) -> float:
     gain = allowance(tolerance, samples, age)
-    return min(gain, thresholds.SERVER_GAIN) if loop.unit == "request" else gain
+    return min(gain, LEAST_ALLOWANCE) if loop.unit == "request" else gain
 
 
 def _has_risen(loop: LoopRecord, tolerance: Tolerance, age: float) -> bool:
@@ -75,13 +91,13 @@ def _has_risen(loop: LoopRecord, tolerance: Tolerance, age: float) -> bool:
 
 
 def _is_sure(result: Result, loop: LoopRecord, tolerance: Tolerance, age: float) -> bool:
-    if result.verdict != "leak":
+    if result.linear_over is None:
         return result.forecast is not None  # its cap lies beyond the memory limit
     has_ended = result.iterations < loop.series.last.iteration
-    gained = result.bytes_per_iteration * result.iterations
+    gained = result.bytes_per_iteration * (result.iterations - result.onset)
     is_large = (
         gained >= _least_gain(loop, tolerance, result.samples, age)
         or not SIGNALS[result.signal].is_memory
     )
-    is_long = result.samples[-1].seconds >= thresholds.LEAST_EARLY_SECONDS
+    is_long = result.samples[-1].seconds >= 1 / 2  # caches fill at first
     return is_large and is_long and not (result.slowing or has_ended)

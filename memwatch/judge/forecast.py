@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
-from memwatch.judge import thresholds
 from memwatch.model import SIGNALS, Forecast, Result
 from memwatch.model.events import Limit
+
+_HOST_POOL_SHARE = 1 / 4
+"""A pool is in host memory if the heap, which shows it in doubling steps, gained this share."""
 
 
 def with_forecast(result: Result, limit: Limit | None, room: float | None = None) -> Result:
@@ -26,5 +28,5 @@ def _is_on_a_gpu(result: Result) -> bool:
     """A GPU's pool is limited by the size of the card, which TensorFlow does not report."""
     first, last = result.samples[0], result.samples[-1]
     gained = (last.device or 0) - (first.device or 0)
-    on_host = last.heap - first.heap >= thresholds.HOST_POOL_SHARE * gained
+    on_host = last.heap - first.heap >= _HOST_POOL_SHARE * gained
     return result.signal == "device" and not on_host

@@ -1,20 +1,20 @@
 """What is particular to the verdict on an allocation log or a memory curve."""
 
-from collections.abc import Sequence
-
 from msgspec.structs import replace
 
-from memwatch.judge import thresholds
+from memwatch.judge.endings import before_exit
 from memwatch.judge.forecast import with_forecast
 from memwatch.judge.loops import judge_loop
-from memwatch.judge.partial import judge_with_late_growth
-from memwatch.judge.restarts import Between, with_falls
+from memwatch.judge.restarts import RunBetweenFalls, with_falls
 from memwatch.judge.verdict import judge
-from memwatch.model import LogFindings, Result, Sample
+from memwatch.model import LogFindings, Result
 from memwatch.model.events import LogRead
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
 from memwatch.units import counted
+
+_FEWEST_ALLOCATIONS = 20
+"""A shorter log cannot tell a leak from memory that is in use."""
 
 
 def judge_log(journal: Journal, log: LogRead, tolerance: Tolerance) -> Result:
@@ -39,7 +39,7 @@ def _with_pairing(result: Result, findings: LogFindings, allocations: int) -> Re
         return replace(result, summary=summary, notes=[])
     if not findings.groups and result.verdict != "leak":
         return replace(result, verdict="clean", summary=f"all {total} were released", notes=[])
-    if allocations < thresholds.FEWEST_ALLOCATIONS:
+    if allocations < _FEWEST_ALLOCATIONS:
         left = sum(group.count - group.released_at_end for group in findings.groups)
         summary = (
             f"{left:,} of {total} never released, "
@@ -52,16 +52,15 @@ def _with_pairing(result: Result, findings: LogFindings, allocations: int) -> Re
 def _judge_curve(
     journal: Journal, log: LogRead, whole: LoopRecord, parts: list[LoopRecord], tolerance: float
 ) -> Result:
-    def judge_from(part: Sequence[Sample], before: int) -> Result:
-        name, instrument = journal.started.name, whole.started.instrument
-        return judge(name, part, instrument, tolerance=tolerance, unit=whole.unit)
-
     def judged(loop: LoopRecord) -> Result:
-        return judge_with_late_growth(_before_exit(loop.series.samples()), judge_from)
+        samples, instrument = before_exit(loop.series.samples()), whole.started.instrument
+        return judge(
+            journal.started.name, samples, instrument, tolerance=tolerance, unit=whole.unit
+        )
 
     result = replace(judged(whole), log=log.findings)
     if parts:
-        between = [Between(part.started.first, judged(part)) for part in parts]
+        between = [RunBetweenFalls(part.started.first, judged(part)) for part in parts]
         result = with_falls(result, between, log, whole.started.instrument.resolution)
         # A late restart is no exit, so the forecast starts from the end of the last run.
         end = between[-1].first + between[-1].result.iterations
@@ -71,11 +70,3 @@ def _judge_curve(
     note = "a curve cannot tell live memory from fragmentation, or name a line; `memwatch run` can"
     result = replace(result, notes=[*result.notes, note] if result.exit_code else result.notes)
     return with_forecast(result, journal.started.limit)
-
-
-def _before_exit(samples: list[Sample]) -> list[Sample]:
-    """A process frees its memory as it exits, which would level the floor of any leak."""
-    closing = range(len(samples))[-max(2, int(thresholds.EXIT_SHARE * len(samples))) - 1 :]
-    peak = max(closing, key=lambda index: samples[index].rss)
-    has_fallen = samples[-1].rss <= (1 - thresholds.EXIT_FALL) * samples[peak].rss
-    return samples[: peak + 1] if has_fallen else samples

@@ -1,59 +1,112 @@
-"""The verdict on one loop, with its tolerance and its forecast."""
+"""The verdict on one loop, with its tolerance, its explanation and its forecast."""
 
-import itertools
+import dataclasses
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from memwatch.judge import thresholds
+from memwatch.judge.endings import before_exit, up_to_the_end_of_work
+from memwatch.judge.explanations import earlier_cause, explanation_of
+from memwatch.judge.facts import Facts
 from memwatch.judge.forecast import with_forecast
-from memwatch.judge.garbage import judge_beside_garbage
-from memwatch.judge.partial import judge_with_late_growth, with_ended_growth
 from memwatch.judge.routes import growing_route
-from memwatch.model import GARBAGE, Cap, Diagnosis, Job, Result, Sample
+from memwatch.judge.thresholds import KIB, LEAST_ALLOWANCE
+from memwatch.judge.verdict import decide
+from memwatch.model import Cap, Diagnosis, Job, Result, Sample
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
+from memwatch.units import format_duration
+
+_KILLED_RATE, _SERVER_RATE = 64 * KIB, 4 * KIB
+"""A killed job and a server were meant to run for longer, so these rates leak at any size.
+
+A healthy `fit` gains a few KiB per epoch, and a healthy worker under 1 KiB per request.
+"""
 
 
-def judge_loop(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Result:
-    samples, started = _from_its_start(loop), loop.started
-    planned = None if loop.has_ended else started.planned
-    length = max(planned or 1, samples[-1].iteration, loop.traced_to)
+class LoopJudge:
+    """Fits the loop's samples once, and can then judge them with any tolerance."""
 
-    def judge_from(part: Sequence[Sample], before: int) -> Result:
-        rate = tolerance.bytes_per_iteration
-        if tolerance.share is not None:
-            remaining = max(1, length - before)
-            rate = allowance(tolerance, samples, journal.started.age) / remaining
-            if journal.was_killed:  # it was meant to run for longer, so less growth matters
-                rate = min(rate, max(thresholds.KILLED_RATE, thresholds.KILLED_GAIN / remaining))
-            if started.unit == "request":  # a server is meant to outlast any test of it
-                rate = min(rate, max(thresholds.SERVER_RATE, thresholds.SERVER_GAIN / remaining))
-        caps = _still_filling(loop, before + part[-1].iteration)
-        return judge_beside_garbage(
-            journal.started.name, part, started, rate, caps, is_share=tolerance.share is not None
+    def __init__(self, journal: Journal, loop: LoopRecord) -> None:
+        self._journal, self.loop = journal, loop
+        self._samples = _from_its_start(loop)
+        has_left = loop.has_ended and journal.started.source == "job"
+        self._fitted: dict[int, Facts] = {}
+        self._judged = before_exit(self._samples) if has_left else self._samples
+        self._planned = None if loop.has_ended else loop.started.planned
+
+    def result(self, tolerance: Tolerance, *, is_followed_by_work: bool = False) -> Result:
+        journal, loop = self._journal, self.loop
+        facts = self._facts(self._judged, tolerance)
+        if loop.unit == "second":
+            facts = up_to_the_end_of_work(facts, lambda part: self._facts(part, tolerance))
+        facts = dataclasses.replace(
+            facts, is_followed_by_work=is_followed_by_work or facts.is_followed_by_work
+        )
+        result = decide(facts)
+        if result.verdict in ("leak", "fragmentation"):
+            result = self._explained(result, facts)
+        notes = [cap.detail for cap in (loop.capped.caps if loop.capped else ()) if cap.detail]
+        if result.verdict == "leak" and len(facts.samples) < len(self._samples):
+            end = format_duration(facts.samples[-1].seconds)
+            notes.append(f"the growth lasted until the work ended, at {end}")
+        result = replace(result, peak_bytes=self._samples[-1].peak, notes=[*result.notes, *notes])
+        if journal.started.source == "job":
+            result = replace(result, job=self._job(result, tolerance))
+        return with_forecast(
+            result, journal.started.limit, loop.latest.room if loop.latest else None
         )
 
-    result = judge_with_late_growth(samples, judge_from)
-    if loop.unit == "second":
-        result = with_ended_growth(result, started.instrument, judge_from)
-    if result.verdict in ("leak", "fragmentation") and loop.diagnosis:
-        least = thresholds.MINOR_CAUSE_SHARE * result.tolerance if tolerance.share else 0
-        result = replace(result, diagnosis=_without_minor_causes(loop.diagnosis, least))
-    if journal.started.source == "job":
+    def _facts(self, samples: Sequence[Sample], tolerance: Tolerance) -> Facts:
+        journal, started = self._journal, self.loop.started
+        if len(samples) not in self._fitted:
+            name = journal.started.name
+            self._fitted[len(samples)] = Facts.of(name, samples, started.instrument, started.unit)
+        facts = self._fitted[len(samples)]
+        onset = facts.trends[facts.memory].onset if facts.trends else 0
+        rate = tolerance.bytes_per_iteration
+        if tolerance.share is not None:
+            length = max(self._planned or 1, self._samples[-1].iteration, self.loop.traced_to)
+            # Growth that began late has less of the job left in which to add up.
+            length = max(1, length - (onset if 2 * onset > facts.iterations else 0))
+            rate = allowance(tolerance, self._samples, journal.started.age) / length
+            if journal.was_killed:
+                rate = min(rate, max(_KILLED_RATE, LEAST_ALLOWANCE / length))
+            if started.unit == "request":
+                rate = min(rate, max(_SERVER_RATE, LEAST_ALLOWANCE / length))
+        is_share, caps = tolerance.share is not None, _filling_after(onset, self.loop)
+        return dataclasses.replace(facts, tolerance=rate, is_share=is_share, known_caps=caps)
+
+    def _explained(self, result: Result, facts: Facts) -> Result:
+        journal, loop = self._journal, self.loop
+        diagnosis = explanation_of(journal, loop, result)
+        leaks = diagnosis.leaks if diagnosis else []
+        # In a first epoch, `Dataset.cache` and a shuffle buffer grow just as a native leak does.
+        if loop.latest and loop.latest.warming and not any(c.holder or c.known for c in leaks[:1]):
+            return decide(dataclasses.replace(facts, is_first_epoch=True))
+        if diagnosis is None:
+            return replace(result, notes=[*result.notes, *earlier_cause(journal, loop)])
+        least = result.tolerance / 10 if facts.is_share else 0
+        return replace(result, diagnosis=_without_minor_causes(diagnosis, least))
+
+    def _job(self, result: Result, tolerance: Tolerance) -> Job:
+        loop = self.loop
         steps = loop.latest.steps if loop.latest else None
-        gained = result.bytes_per_iteration * result.iterations
         routes = loop.routed.routes if loop.routed and result.verdict == "leak" else []
-        job = Job(
-            loop=started.description,
-            planned=planned,
-            first=started.first,
-            bytes_per_step=gained / steps if steps else None,
+        return Job(
+            loop=loop.started.description,
+            planned=self._planned,
+            first=loop.started.first,
+            bytes_per_step=result.bytes_per_iteration * result.iterations / steps
+            if steps
+            else None,
             tolerance_share=tolerance.share,
             route=growing_route(routes, result.bytes_per_iteration),
         )
-        result = replace(result, job=job)
-    return with_forecast(result, journal.started.limit, loop.latest.room if loop.latest else None)
+
+
+def judge_loop(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Result:
+    return LoopJudge(journal, loop).result(tolerance)
 
 
 def allowance(tolerance: Tolerance, samples: Sequence[Sample], age: float = 0) -> float:
@@ -64,18 +117,11 @@ def allowance(tolerance: Tolerance, samples: Sequence[Sample], age: float = 0) -
     whole = (tolerance.share or 0) * samples[min(1, len(samples) - 1)].resident
     watched = samples[-1].seconds - samples[0].seconds
     part = whole * watched / (watched + age) if age else whole
-    return min(whole, max(part, thresholds.LEAST_ATTACHED_ALLOWANCE))
-
-
-def may_be_a_cache(loop: LoopRecord, result: Result) -> bool:
-    """In a first epoch, `Dataset.cache` and a shuffle buffer grow just as a native leak does."""
-    if result.verdict != "leak" or not (loop.latest and loop.latest.warming):
-        return False
-    leaks = result.diagnosis.leaks if result.diagnosis else []
-    return not any(leak.holder or leak.known for leak in leaks[:1])
+    return min(whole, max(part, LEAST_ALLOWANCE))
 
 
 def _without_minor_causes(diagnosis: Diagnosis, least: float) -> Diagnosis:
+    """Every `fit` keeps a history, which is not worth listing beside a leak."""
     first, others = diagnosis.leaks[:1], diagnosis.leaks[1:]
     kept = [leak for leak in others if not 0 < leak.bytes_per_iteration < least]
     return replace(diagnosis, leaks=first + kept)
@@ -91,26 +137,19 @@ def _from_its_start(loop: LoopRecord) -> list[Sample]:
     ]
 
 
-def _still_filling(loop: LoopRecord, now: int) -> list[Cap]:
-    """The caps that hold for the samples up to that iteration."""
+def _filling_after(onset: int, loop: LoopRecord) -> list[Cap]:
+    """A container that was full before a stretch began explains nothing in it."""
     if loop.capped is None:
         return []
-    seen_at = loop.capped.iteration
+    waited = onset - loop.capped.iteration
+    return [
+        cap
+        for cap in loop.capped.caps
+        if cap.items_per_iteration > 0 and cap.items + waited * cap.items_per_iteration <= cap.limit
+    ]
 
-    def full_at(cap: Cap) -> float:
-        return seen_at + (cap.limit - cap.items) / cap.items_per_iteration
 
-    heaps = [sample.heap for sample in loop.series.samples() if seen_at < sample.iteration <= now]
-    deepest_fall = max((a - b for a, b in itertools.pairwise(heaps)), default=0)
-
-    def was_collected(cap: Cap) -> bool:
-        """From then on, the samples themselves show how much is garbage."""
-        size = cap.items * cap.bytes_per_item
-        return (
-            cap.kind == GARBAGE
-            and not cap.also_holds
-            and deepest_fall > thresholds.FREED_SHARE * size
-        )
-
-    filling = (c for c in loop.capped.caps if c.items_per_iteration > 0 and not was_collected(c))
-    return [cap for cap in filling if now <= thresholds.CAP_GRACE * full_at(cap)]
+def part_of(tolerance: Tolerance, share: float) -> Tolerance:
+    return Tolerance(
+        share * tolerance.bytes_per_iteration, tolerance.share and share * tolerance.share
+    )

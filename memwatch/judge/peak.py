@@ -9,9 +9,11 @@ _SUGGESTION = "run it again with --peak, to see which lines held the most memory
 
 
 def with_peak(result: Result, journal: Journal) -> Result:
-    samples = [loop.series.last for loop in journal.sampled_loops()]
-    samples += [event.sample for event in journal.observed]
     traced = journal.peaked.peak if journal.peaked else Peak(bytes=0)
+    # The traced lines are those of the first process, so its peak stands beside them.
+    parts = [journal, *(child.journal for child in journal.children.values() if not traced.sites)]
+    samples = [loop.series.last for part in parts for loop in part.sampled_loops()]
+    samples += [event.sample for part in parts for event in part.observed]
     most = max([traced.bytes, *(sample.peak or 0 for sample in samples)])
     if most:
         result = replace(result, peak=replace(traced, bytes=most))

@@ -5,10 +5,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from memwatch.judge import thresholds
 from memwatch.judge.rate import fit_rate
 from memwatch.model import Drift, Performance
 from memwatch.model.latencies import Slice, joined
+
+_WARM_UP_SHARE = 0.1
+"""Thread pools and caches settle in this first part of a soak."""
+_MOST_DRIFT_PARTS, _FEWEST_DRIFT_PARTS = 24, 8
+"""A drift is fitted over parts of equal time. With fewer parts, its interval means little."""
+_LEAST_DRIFT = 0.05
+"""Other load on the machine easily changes a speed by less than this."""
 
 _MOST_SLICES = 256
 
@@ -32,7 +38,7 @@ class Speeds:
         if self._first is None or not self._slices:
             return None
         ends = list(itertools.accumulate(part.seconds for part in self._slices))
-        cold = sum(end <= thresholds.SPEED_WARM_UP_SHARE * ends[-1] for end in ends[:-1])
+        cold = sum(end <= _WARM_UP_SHARE * ends[-1] for end in ends[:-1])
         warm = self._slices[cold:]
         whole = joined(warm)
         pace = whole.steps / whole.seconds
@@ -45,7 +51,7 @@ class Speeds:
             p99_seconds=whole.quantile(0.99),
             throughput_drift=_drift(warm, 1, lambda part: part.steps / part.seconds),
             median_drift=_drift(warm, 1, lambda part: part.quantile(0.5)),
-            p99_drift=_drift(warm, thresholds.STEPS_FOR_A_TAIL, lambda part: part.quantile(0.99)),
+            p99_drift=_drift(warm, 100, lambda part: part.quantile(0.99)),
         )
 
 
@@ -61,14 +67,12 @@ def _grouped(slices: list[Slice], count: int) -> list[Slice]:
 
 
 def _drift(slices: list[Slice], steps_per_part: int, of: Callable[[Slice], float]) -> Drift | None:
-    parts = _grouped(
-        slices, min(thresholds.MOST_DRIFT_PARTS, joined(slices).steps // steps_per_part)
-    )
-    if len(parts) < thresholds.FEWEST_DRIFT_PARTS:
+    parts = _grouped(slices, min(_MOST_DRIFT_PARTS, joined(slices).steps // steps_per_part))
+    if len(parts) < _FEWEST_DRIFT_PARTS:
         return None
     lengths = np.array([part.seconds for part in parts])
     values = np.array([of(part) for part in parts])
     middles = (lengths.cumsum() - lengths / 2) / lengths.sum()
-    change, low, high = fit_rate(middles, values / np.median(values))
-    drifts = abs(change) >= thresholds.LEAST_DRIFT and (low > 0 or high < 0)
+    change, low, high = fit_rate(middles, values / np.median(values))[:3]
+    drifts = abs(change) >= _LEAST_DRIFT and (low > 0 or high < 0)
     return Drift(change, (low, high), drifts)

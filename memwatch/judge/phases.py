@@ -5,8 +5,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from memwatch.judge import thresholds
-from memwatch.judge.loops import allowance, judge_loop, may_be_a_cache
-from memwatch.judge.partial import as_loading
+from memwatch.judge.endings import LOADING_LEVEL_SHARE
+from memwatch.judge.loops import LoopJudge, allowance, part_of
 from memwatch.model import FEWEST_EPOCHS, Diagnosis, Result
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
@@ -14,6 +14,15 @@ from memwatch.units import counted, format_size
 
 _QUICK_UNITS = ("batch", "call", "request", "task")
 _UNEXPLAINED = Diagnosis(missing=["the job ended before the growth could be traced"])
+_SLOW_CALL_SECONDS = 0.3
+"""A call this slow is a whole `fit` or trial, so a few of them can be judged."""
+SHORT_LOOP_GAIN = 2 * thresholds.LARGE_GAIN
+"""A loop that gains this much is judged even if it is short."""
+_PREFERENCES = {"epoch": 1.0, "request": 0.9, "batch": 0.5, "second": 0.3, "task": 0.25}
+"""When loops are nested, the outer one is judged, because its samples are more alike.
+
+Calls come between requests and batches. An outer loop with few samples gives way to the inner one.
+"""
 
 
 class JudgedPhase(NamedTuple):
@@ -23,16 +32,43 @@ class JudgedPhase(NamedTuple):
 
 
 def judge_phases(journal: Journal, tolerance: Tolerance) -> list[JudgedPhase]:
-    """In the order in which they ran."""
+    """In the order in which they ran. Together they get the tolerance once."""
     loops = sorted(phase_loops(journal), key=lambda loop: loop.period)
+    judges = [LoopJudge(journal, loop) for loop in loops]
+    phases = _judged(journal, judges, [tolerance] * len(loops))
+    gains = [_tolerated_gain(phase) for phase in phases]
+    growing = [phase.loop for phase, gain in zip(phases, gains, strict=True) if gain]
+    if len(growing) < 2 or not tolerance.share:
+        return phases
+    # What one phase gains may be freed before the next.
+    kept = min(sum(gains), growing[-1].series.last.live - growing[0].series.first.live)
+    if kept <= max(allowance(tolerance, loop.series.samples()) for loop in growing):
+        return phases
+    shared = _judged(
+        journal, judges, [part_of(tolerance, gain / sum(gains) or 1) for gain in gains]
+    )
+    note = f"{len(growing)} phases share the tolerance; together they gained {format_size(kept)}"
+    return [
+        phase._replace(result=replace(phase.result, notes=[*phase.result.notes, note]))
+        for phase in shared
+    ]
+
+
+def _judged(journal: Journal, judges: list[LoopJudge], parts: list[Tolerance]) -> list[JudgedPhase]:
     phases: list[JudgedPhase] = []
-    for loop in reversed(loops):
-        result = _judge_phase(journal, loop, tolerance)
-        if _grew(result) and _is_followed_by_work(journal, loop, phases):
-            phases.insert(0, JudgedPhase(loop, as_loading(result), is_loading=True))
-        else:
-            phases.insert(0, JudgedPhase(loop, result))
+    for judge, tolerance in reversed(list(zip(judges, parts, strict=True))):
+        result = _judge_phase(journal, judge, tolerance)
+        is_loading = _grew(result) and _is_followed_by_work(journal, judge.loop, phases)
+        if is_loading:
+            result = judge.result(tolerance, is_followed_by_work=True)
+        phases.insert(0, JudgedPhase(judge.loop, result, is_loading))
     return phases
+
+
+def _tolerated_gain(phase: JudgedPhase) -> float:
+    result = phase.result
+    is_tolerated = result.growth and not (result.exit_code or result.caps)
+    return max(0.0, result.bytes_per_iteration * result.iterations) if is_tolerated else 0.0
 
 
 def phase_loops(journal: Journal) -> list[LoopRecord]:
@@ -49,16 +85,12 @@ def phase_loops(journal: Journal) -> list[LoopRecord]:
     return chosen
 
 
-def _judge_phase(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Result:
-    result = judge_loop(journal, loop, tolerance)
-    if may_be_a_cache(loop, result):
-        note = "a dataset's cache or shuffle buffer also fills like that; run a second epoch"
-        summary = f"grows in its first epoch by {result.summary}"
-        return replace(result, verdict="inconclusive", summary=summary, notes=[note])
+def _judge_phase(journal: Journal, judge: LoopJudge, tolerance: Tolerance) -> Result:
+    loop, result = judge.loop, judge.result(tolerance)
     expects_a_cause = journal.started.explains and result.is_measured
     if result.verdict == "leak" and result.diagnosis is None and expects_a_cause:
         return replace(result, diagnosis=_UNEXPLAINED)
-    if result.verdict != "leak" and loop.unit == "batch":
+    if result.linear_over is None and loop.unit == "batch":
         return _with_its_epochs(journal, loop, result, tolerance)
     return result
 
@@ -74,9 +106,9 @@ def _with_its_epochs(
     samples = epochs.series.samples()
     gain = samples[-1].heap - samples[min(1, len(samples) - 1)].heap
     by_size = tolerance.bytes_per_iteration * result.iterations
-    has_risen = gain > max(allowance(tolerance, samples), by_size, thresholds.BOUNDED_FROM)
+    has_risen = gain > max(allowance(tolerance, samples), by_size, thresholds.ORDINARY_GAIN)
     if _can_be_judged(epochs):
-        return _judge_phase(journal, epochs, tolerance) if has_risen else result
+        return _judge_phase(journal, LoopJudge(journal, epochs), tolerance) if has_risen else result
     count = counted(samples[-1].iteration, "whole epoch")
     note = f"growth that comes once per epoch cannot be judged in {count}"
     result = replace(result, notes=[*result.notes, note])
@@ -101,9 +133,7 @@ def _is_followed_by_work(journal: Journal, loop: LoopRecord, later: list[JudgedP
         return True
     level = [phase.loop for phase in later if not _grew(phase.result)]
     if loop.unit == "second":
-        is_long = sum(after.seconds for after in level) >= (
-            thresholds.LOADING_LEVEL_SHARE * loop.seconds
-        )
+        is_long = sum(after.seconds for after in level) >= (LOADING_LEVEL_SHARE * loop.seconds)
         return is_long and _is_kept(loop, later)
     # Calls of a model may be the job's real work, so what follows must be a longer loop.
     return sum(after.seconds for after in level if after.unit != "second") > loop.seconds
@@ -113,7 +143,7 @@ def _is_kept(loop: LoopRecord, later: list[JudgedPhase]) -> bool:
     """Whether the next phase still has the memory that this loop gained."""
     levels = [sample.live for sample in loop.series.samples()]
     left = later[0].loop.series.last.live - levels[0] if later else 0
-    return left >= thresholds.FREED_SHARE * (max(levels) - levels[0]) > 0
+    return left >= (max(levels) - levels[0]) / 2 > 0
 
 
 def _is_part_of_fit(journal: Journal, loop: LoopRecord) -> bool:
@@ -127,18 +157,18 @@ def _can_be_judged(loop: LoopRecord) -> bool:
     if len(loop.series) <= FEWEST_EPOCHS:
         return False
     iterations = loop.series.last.iteration
-    if loop.unit not in _QUICK_UNITS or iterations >= thresholds.FEWEST_QUICK_ITERATIONS:
+    if loop.unit not in _QUICK_UNITS or iterations >= thresholds.WARM_UP_ITERATIONS:
         return True
-    is_slow = (
-        loop.unit in ("call", "task") and loop.seconds >= thresholds.SLOW_CALL_SECONDS * iterations
-    )
-    return is_slow or loop.gain >= thresholds.LARGE_GAIN
+    is_slow = loop.unit in ("call", "task") and loop.seconds >= _SLOW_CALL_SECONDS * iterations
+    return is_slow or loop.gain >= SHORT_LOOP_GAIN
 
 
 def _grew_until_the_kill(journal: Journal, loop: LoopRecord) -> bool:
     """Such a loop was no warm-up, however few and quick its iterations were."""
     was_running = journal.was_killed and journal.seconds - loop.period[1] < loop.seconds
-    return was_running and len(loop.series) > FEWEST_EPOCHS and loop.gain >= thresholds.KILLED_GAIN
+    return (
+        was_running and len(loop.series) > FEWEST_EPOCHS and loop.gain >= thresholds.LEAST_ALLOWANCE
+    )
 
 
 def _shared_seconds(one: LoopRecord, other: LoopRecord) -> float:
@@ -147,7 +177,5 @@ def _shared_seconds(one: LoopRecord, other: LoopRecord) -> float:
 
 
 def _weight(loop: LoopRecord) -> float:
-    preference = thresholds.LOOP_PREFERENCES.get(loop.unit, thresholds.USUAL_LOOP_PREFERENCE)
-    if len(loop.series) < thresholds.AMPLE_SAMPLES:
-        preference *= thresholds.FEW_SAMPLES_PREFERENCE
-    return loop.seconds * preference
+    preference = _PREFERENCES.get(loop.unit, 0.8)
+    return loop.seconds * preference * (1 if len(loop.series) >= 2 * FEWEST_EPOCHS else 0.1)

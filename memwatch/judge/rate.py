@@ -1,66 +1,87 @@
-"""A robust rate of growth, with its interval."""
+"""The slope of a straight stretch, with an interval that allows for correlated noise."""
 
 import math
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memwatch.judge import thresholds
-
 Values = NDArray[np.float64]
+Indexes = NDArray[np.intp]
 
-_DEVIATIONS = NormalDist().inv_cdf((1 + thresholds.CONFIDENCE) / 2)
+_INTERVAL_DEVIATIONS = 2.58
+"""This gives 99%. A gate compares many rates, so 95% would fail too often."""
+_SURE_DEVIATIONS = 4.0
+"""Noise alone gives such a slope once in 30,000 series. A job has several, judged many times."""
+_PLAIN_RISE = 12
+"""A rise of this many times the scatter is growth, however correlated the scatter is.
+
+One, two or three equal steps stay below it, and four or more pass it.
+"""
 
 
 class Rate(NamedTuple):
     value: float
     low: float
     high: float
+    error: float = 0.0
+    """The standard error of the value."""
+    least: float = 0.0
+    """The least slope that stands clear of the noise."""
 
 
-def fit_rate(x: Values, y: Values) -> Rate:
-    """The Theil-Sen slope. Its interval is widened to hold the slope of each half of the data.
+def fit_rate(x: Values, y: Values, shifts: Indexes | None = None) -> Rate:
+    """A least-squares slope. The level may change at each index in `shifts`.
 
-    Theil-Sen's own interval assumes independent errors, but memory drifts and moves in steps.
+    The interval also holds the slope of each half, because a real rate is seldom constant.
     """
-    whole = theil_sen(x, y)
-    if len(x) < thresholds.FEWEST_POINTS_TO_HALVE:
-        return whole
-    middle = len(x) // 2
-    slopes = [theil_sen(x[half], y[half]).value for half in np.s_[: middle + 1, middle:]]
-    return Rate(whole.value, min(whole.low, *slopes), max(whole.high, *slopes))
+    groups = np.zeros(len(x), np.intp)
+    if shifts is not None:
+        groups = np.searchsorted(shifts, np.arange(len(x)), "right")
+    slope, spread, left = _line(x, y, groups)
+    freedom = len(x) - int(np.count_nonzero(np.bincount(groups))) - 1
+    if freedom < 2 and groups[0] != groups[-1]:
+        return fit_rate(x, y)  # too few points are left to tell the shifts from a slope
+    if freedom < 1:
+        return Rate(slope, slope, slope)
+    inflation = _correlation_time(left)
+    error = math.sqrt(np.square(left).sum() / freedom / spread)
+
+    def margin(deviations: float) -> float:
+        # This is the first term of the series for Student's t.
+        t = deviations * (1 + (deviations**2 + 1) / (4 * max(1.0, freedom / inflation)))
+        return error * min(t * math.sqrt(inflation), math.sqrt(_PLAIN_RISE * len(x)))
+
+    halves = [_line(x[half], y[half], groups[half]) for half in halves_of(x)]
+    slopes = [slope - margin(_INTERVAL_DEVIATIONS), slope + margin(_INTERVAL_DEVIATIONS)]
+    slopes += [value for value, has_spread, _ in halves if has_spread]
+    error_of_slope = error * math.sqrt(inflation)
+    return Rate(slope, min(slopes), max(slopes), error_of_slope, margin(_SURE_DEVIATIONS))
 
 
-def theil_sen(x: Values, y: Values) -> Rate:
-    """The median slope between pairs of points, with Sen's interval. `x` must be increasing.
-
-    SciPy has this too, but its import takes a second of processor time from a watched job.
-    """
-    if len(x) < 2 or np.ptp(y) == 0:
-        return Rate(0.0, 0.0, 0.0)
-    first, second = np.triu_indices(len(x), 1)
-    slopes = np.sort((y[second] - y[first]) / (x[second] - x[first]))
-    ties = np.unique(y, return_counts=True)[1].tolist()
-    spread = _DEVIATIONS * math.sqrt(_rank_variance(len(y)) - sum(map(_rank_variance, ties)))
-    low = max(round((len(slopes) - spread) / 2) - 1, 0)
-    high = min(round((len(slopes) + spread) / 2), len(slopes) - 1)
-    return Rate(float(np.median(slopes)), float(slopes[low]), float(slopes[high]))
+def halves_of(x: Values) -> tuple[slice, slice]:
+    """The earlier and the later half of the span. They share the point in the middle."""
+    middle = int(np.abs(x - (x[0] + x[-1]) / 2).argmin())
+    return np.s_[: middle + 1], np.s_[middle:]
 
 
-def without_lone_jump(x: Values, y: Values) -> Values:
-    """`y` without its largest jump, if no other comes near it: a one-time cost is not a rate."""
-    gains, lengths = np.diff(y), np.diff(x)
-    if len(gains) < thresholds.FEWEST_GAINS_FOR_A_JUMP:
-        return y
-    excess = gains - np.median(gains / lengths) * lengths
-    runner_up, largest = np.argsort(np.abs(excess))[-2:]
-    if excess[largest] <= thresholds.LONE_JUMP_FACTOR * abs(excess[runner_up]):
-        return y
-    return np.where(np.arange(len(y)) > largest, y - excess[largest], y)
+def _line(x: Values, y: Values, groups: Indexes) -> tuple[float, float, Values]:
+    """The slope, the sum of squares of `x`, and the residuals. Each group has its own level."""
+    counts = np.maximum(1, np.bincount(groups))
+    x, y = (v - v[0] - (np.bincount(groups, v - v[0]) / counts)[groups] for v in (x, y))
+    spread = float(np.square(x).sum())
+    slope = float((x * y).sum()) / spread if spread else 0.0
+    return slope, spread, y - slope * x
 
 
-def _rank_variance(count: int) -> float:
-    """The variance of Kendall's statistic for this many values."""
-    return count * (count - 1) * (2 * count + 5) / 18
+def _correlation_time(noise: Values) -> float:
+    """How many of these points are worth one independent point."""
+    power = float(np.square(noise).sum())
+    correlations = []
+    for lag in range(1, len(noise) // 2):
+        correlations.append(float((noise[lag:] * noise[:-lag]).sum()) / (power or 1))
+        if correlations[-1] <= 0:
+            break
+    measured = 1 + 2 * sum(correlations[:-1])
+    # The fitted line has taken up the slowest part of the noise, which the residuals then lack.
+    return measured * (1 + 8 * (measured - 1) / len(noise))

@@ -9,6 +9,15 @@ from memwatch.judge.signals import find_trends
 from memwatch.model import SIGNALS, Remedy, Result, Sample, SignalName
 from memwatch.model.journal import LoopRecord
 
+_REMEDY_SECONDS = (0.5, 4.0)
+"""A remedy gets a few seconds, because several may be tried."""
+_CLEARANCE = 10
+"""Its run is long enough for the untreated leak to be this many times the detection limit."""
+_STOPPED_SHARE, _STOPPED_RSS_SHARE, _REDUCED_SHARE = 0.02, 0.1, 0.8
+"""The share of the rate that may be left if a remedy worked, or helped. RSS is noisier."""
+_RSS_TRIAL_SHARE = 0.8
+"""A remedy for freed memory runs until the untreated step had gained this share of it."""
+
 
 def epoch_length(leak: Result, *, of_rss: bool) -> int:
     """Long enough for the untreated leak to stand well clear of the noise, if time allows."""
@@ -18,8 +27,8 @@ def epoch_length(leak: Result, *, of_rss: bool) -> int:
     first, last = leak.samples[1], leak.samples[-1]
     cost = max(1e-7, (last.seconds - first.seconds) / (last.iteration - first.iteration))
     noise = (leak.detection_limit or 0) / max(leak.bytes_per_iteration, 1e-9)
-    shortest, longest = (seconds / cost for seconds in thresholds.REMEDY_SECONDS)
-    wanted = min(max(thresholds.REMEDY_CLEARANCE * noise * leak.iterations, shortest), longest)
+    shortest, longest = (seconds / cost for seconds in _REMEDY_SECONDS)
+    wanted = min(max(_CLEARANCE * noise * leak.iterations, shortest), longest)
     return max(1, round(min(wanted, leak.iterations) / thresholds.REMEDY_EPOCHS))
 
 
@@ -33,7 +42,7 @@ def judge_remedy(
         length = max(1, grown.iteration - warm.iteration)
         before = beyond_live(warm, grown) / length
         left = beyond_live(samples[0], samples[-1]) / length
-        stopped = left < thresholds.STOPPED_RSS_SHARE * before
+        stopped = left < _STOPPED_RSS_SHARE * before
     else:
         signal: SignalName = untreated.signal if SIGNALS[untreated.signal].is_memory else "heap"
         trends = find_trends(samples, treated.started.instrument)
@@ -42,9 +51,9 @@ def judge_remedy(
         before = untreated.bytes_per_iteration
         left = trend.rate.value - sum(cap.bytes_per_iteration for cap in untreated.caps)
         is_undetectable = trend.shape == "flat" and left < trend.limit < before / 2
-        stopped = left < thresholds.STOPPED_SHARE * before or is_undetectable
+        stopped = left < _STOPPED_SHARE * before or is_undetectable
     outcome: Literal["stopped", "reduced", "no effect"] = "no effect"
-    if stopped or left < thresholds.REDUCED_SHARE * before:
+    if stopped or left < _REDUCED_SHARE * before:
         outcome = "stopped" if stopped else "reduced"
     return Remedy(
         name=name, action=action, bytes_per_iteration=max(0.0, left), outcome=outcome, of_rss=of_rss
@@ -54,6 +63,6 @@ def judge_remedy(
 def _mostly_grown(result: Result) -> Sample:
     """The first sample at which RSS had most of the freed memory that it ended with."""
     warm = result.samples[1]
-    wanted = thresholds.RSS_TRIAL_SHARE * beyond_live(warm, result.samples[-1])
+    wanted = _RSS_TRIAL_SHARE * beyond_live(warm, result.samples[-1])
     grown = (sample for sample in result.samples[2:] if beyond_live(warm, sample) >= wanted)
     return next(grown, result.samples[-1])

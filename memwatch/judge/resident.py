@@ -27,7 +27,7 @@ def with_rss_parts(result: Result) -> Result:
 def keeps_freed_memory(result: Result) -> bool:
     freed = result.rss_part("freed")
     beside_a_leak = result.verdict == "leak" and freed > max(
-        thresholds.FRAGMENTATION_FROM, result.rss_part("live")
+        thresholds.LARGE_GAIN, result.rss_part("live")
     )
     return result.verdict == "fragmentation" or beside_a_leak
 
@@ -57,7 +57,7 @@ def _parts(result: Result) -> list[RssPart]:
     parts["unexplained"] = left
     parts["children"] = (last.child_memory or 0) - (first.child_memory or 0)
     whole = sum(parts.values())
-    least = max(thresholds.FRAGMENTATION_FROM, thresholds.UNACCOUNTED_SHARE * whole)
+    least = max(thresholds.LARGE_GAIN, whole / 4)
     if whole - parts["live"] < least and result.verdict != "fragmentation":
         return []
     found = [RssPart(kind, size) for kind, size in parts.items() if size]

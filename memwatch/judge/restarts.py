@@ -5,11 +5,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from memwatch.judge import thresholds
 from memwatch.model import Result, Verdict
 from memwatch.model.events import LogRead
 from memwatch.model.log_findings import Fall
 from memwatch.units import counted, format_size
+
+_KILLED_LIMIT_SHARE = 0.9
+"""The last sample before an out-of-memory kill is a little below the limit."""
+_LARGE_FALL_SHARE, _LARGE_FALL = 0.2, 512 << 20
+"""A fall that passes neither is the usual work of a collector or a buffer."""
+_SHORTEST_RUN_SECONDS, _MOST_QUICK_RESTARTS = 120.0, 12
+"""A process is not restarted so quickly and so often without a gap, so that is a buffer."""
 
 _HOW_TO_SETTLE = (
     "restarts would make this a leak, but a buffer that is flushed looks the same; "
@@ -17,7 +23,7 @@ _HOW_TO_SETTLE = (
 )
 
 
-class Between(NamedTuple):
+class RunBetweenFalls(NamedTuple):
     """The run between two falls, and the iteration of the whole curve at which it starts."""
 
     first: int
@@ -28,8 +34,10 @@ class Between(NamedTuple):
         return max(sample.rss for sample in self.result.samples)
 
 
-def with_falls(whole: Result, runs: list[Between], log: LogRead, resolution: float) -> Result:
-    """Falls level the floor of the whole curve, so the runs between them decide."""
+def with_falls(
+    whole: Result, runs: list[RunBetweenFalls], log: LogRead, resolution: float
+) -> Result:
+    """Restarts look like the flushes of a buffer, so the runs between them are judged too."""
     signs = [sign for fall in log.falls if (sign := _sign_of_restart(fall, log.limit))]
     findings = replace(log.findings, falls=len(log.falls), restarts=len(signs))
     counted_whole = replace(whole, log=findings)
@@ -61,12 +69,14 @@ def _sign_of_restart(fall: Fall, limit: float | None) -> str:
         return "a new process"
     if not _is_large(fall):
         return ""  # a job also pauses when it flushes, and a page cache is trimmed at the limit
-    if limit and fall.before >= thresholds.KILLED_LIMIT_SHARE * limit:
+    if limit and fall.before >= _KILLED_LIMIT_SHARE * limit:
         return f"the limit of {format_size(limit)} was reached"
     return "a fall after a gap in the samples" if fall.has_gap else ""
 
 
-def _across_restarts(whole: Result, runs: list[Between], restarts: str, least: float) -> Result:
+def _across_restarts(
+    whole: Result, runs: list[RunBetweenFalls], restarts: str, least: float
+) -> Result:
     level = [run for run in runs if not run.result.exit_code]
     usual_peak = max((run.peak for run in level), default=0)
     verdicts: tuple[Verdict, ...] = ("leak", "inconclusive")
@@ -85,40 +95,42 @@ def _is_a_buffer(whole: Result, falls: list[Fall]) -> bool:
     if not any(fall.has_gap or _is_large(fall) for fall in falls):
         return True
     period = whole.samples[-1].seconds / len(falls)
-    is_often = len(falls) > thresholds.MOST_QUICK_RESTARTS
-    return is_often and 0 < period < thresholds.SHORTEST_RUN_SECONDS
+    is_often = len(falls) > _MOST_QUICK_RESTARTS
+    return is_often and 0 < period < _SHORTEST_RUN_SECONDS
 
 
-def _is_lone_restart(whole: Result, run: Between, falls: list[Fall]) -> bool:
-    has_halved = falls[0].after < (1 - thresholds.LONE_RESTART_FALL) * falls[0].before
+def _is_lone_restart(whole: Result, run: RunBetweenFalls, falls: list[Fall]) -> bool:
+    has_halved = falls[0].after < falls[0].before / 2
     return len(falls) == 1 and has_halved and 2 * run.result.iterations > whole.iterations
 
 
 def _is_large(fall: Fall) -> bool:
-    least = min(thresholds.LARGE_FALL, thresholds.LARGE_FALL_SHARE * fall.before)
+    least = min(_LARGE_FALL, _LARGE_FALL_SHARE * fall.before)
     return fall.before - fall.after >= least
 
 
-def _in_whole(run: Between, whole: Result) -> Result:
+def _in_whole(run: RunBetweenFalls, whole: Result) -> Result:
     """The run's verdict and rate, on the samples of the whole curve."""
     return replace(
         run.result,
         samples=whole.samples,
         iterations=whole.iterations,
         judged_from=run.first + run.result.judged_from,
+        onset=run.first + run.result.onset,
+        fit=[point._replace(iteration=run.first + point.iteration) for point in run.result.fit],
         log=whole.log,
     )
 
 
-def _typical(runs: list[Between]) -> Between:
+def _typical(runs: list[RunBetweenFalls]) -> RunBetweenFalls:
     """The run with the median rate, where a long run counts for more than a short one."""
     ranked = sorted(runs, key=lambda run: run.result.bytes_per_iteration)
     return next(run for n, run in enumerate(ranked, 1) if 2 * _length(ranked[:n]) >= _length(runs))
 
 
-def _length(runs: list[Between]) -> int:
+def _length(runs: list[RunBetweenFalls]) -> int:
     return sum(map(_iterations, runs))
 
 
-def _iterations(run: Between) -> int:
+def _iterations(run: RunBetweenFalls) -> int:
     return run.result.iterations

@@ -1,7 +1,14 @@
 """Whether one of a server's routes accounts for a leak."""
 
-from memwatch.judge import thresholds
 from memwatch.model.events import RouteGain
+
+_ROUTE_SHARE_RANGE, _OTHER_ROUTES_SHARE = (0.5, 2.0), 0.2
+"""A route is named if its growth is in this range of the leak's, and the others add this little.
+
+The range is wide, because the quick reading after each request only estimates small objects.
+"""
+_FEWEST_ROUTE_READINGS = 5
+"""The median of fewer requests may be a one-time cost."""
 
 
 def growing_route(routes: list[RouteGain], rate: float) -> str | None:
@@ -13,8 +20,8 @@ def growing_route(routes: list[RouteGain], rate: float) -> str | None:
         route.route: route.median_bytes * route.requests / requests / rate for route in routes
     }
     first = max(routes, key=lambda route: shares[route.route])
-    share, (least, most) = shares.pop(first.route), thresholds.ROUTE_SHARE_RANGE
+    share, (least, most) = shares.pop(first.route), _ROUTE_SHARE_RANGE
     others = sum(map(abs, shares.values()))
-    is_clear = least <= share <= most and others <= thresholds.OTHER_ROUTES_SHARE * share
-    has_enough = first.measured >= thresholds.FEWEST_ROUTE_READINGS
+    is_clear = least <= share <= most and others <= _OTHER_ROUTES_SHARE * share
+    has_enough = first.measured >= _FEWEST_ROUTE_READINGS
     return first.route if first.route and is_clear and has_enough else None

@@ -1,33 +1,45 @@
-"""The shape of one signal over a run: flat, steadily growing, or neither yet.
+"""What the fit of one signal says: it is flat, growing steadily, or neither yet."""
 
-The shape is read from the signal's floor: at each sample, the least value that it has from
-there on. Temporaries, flushed buffers and noise come down again, so they leave the floor level.
-"""
-
+import itertools
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from memwatch.judge import thresholds
-from memwatch.judge.rate import Rate, Values, fit_rate, without_lone_jump
-from memwatch.model.series import thin
+from memwatch.judge.fit import Fit
+from memwatch.judge.jumps import RECURRING, Jumps, without_spikes
+from memwatch.judge.rate import Indexes, Rate, Values, fit_rate, halves_of
+from memwatch.judge.thresholds import SAME_RATE
+
+_WARM_UP_SHARE = 1 / 5
+"""The start of each stretch is left out of its rate, because what came before still settles."""
+_LAST_SHARE = 1 / 4
+"""What a signal does for this last part of the run is taken to be what it goes on doing."""
+FEWEST_LATE_SAMPLES = 8
+"""Growth that began later than that needs this many samples of its own."""
+_STRAIGHT = 0.85
+"""Growth is slowing if its later half has less than this share of the earlier half's slope."""
+_FADING_POWER = 0.75
+"""A slope that falls faster than time to this power is no leak yet, as that of a logarithm."""
 
 
 @dataclass(frozen=True)
 class Trend:
     shape: Literal["flat", "growing", "unsettled"]
     rate: Rate
+    onset: int
+    """The iteration at which its last stretch began. It is 0 if there is only one."""
     start: int
     """The iteration from which the rate was fitted."""
     limit: float
     """The smallest rate that this run could have detected."""
     gained: float
-    """How far the floor rose after the first epoch, or 0 if that is within the noise."""
+    """How far it rose after the first epoch, or 0 if that is within the noise."""
     noisy: bool
     """Whether the signal's own movement, and not the instrument, sets the limit."""
-    doubtful: bool
+    fit: Fit
+    resolution: float
+    doubtful: bool = False
     """Whether the growth is slowing, or stopped only late in the run."""
     excess: float = 0.0
     """How much of the rate may come from the instrument, which no fit can show."""
@@ -37,164 +49,189 @@ class Trend:
     """How far the last samples of a flat signal lie above all the others, beyond the noise."""
 
     @property
+    def rising_since(self) -> float:
+        """The iteration from which it has not been set back by a release."""
+        falls = self.fit.x[1:][np.diff(self.fit.shifts) < -self.rate.value * self.fit.x[-1] / 10]
+        return float(falls.max(initial=self.onset))
+
+    @property
     def interval(self) -> tuple[float, float]:
-        low = self.rate.low - self.excess
-        # The interval of a leak stays above zero.
-        return max(low, self.rate.low / 2) if self.shape == "growing" else low, self.rate.high
+        doubt = self.fit.slack / (self.fit.x[-1] - self.fit.x[0])
+        low, high = self.rate.low - self.excess - doubt, self.rate.high + doubt
+        if self.shape == "growing":  # the interval of a leak stays above zero
+            low = max(low, self.rate.low / 2, self.rate.value / 100)
+        return float(low), float(high)
 
 
-def find_trend(x: Values, y: Values, resolution: float) -> Trend:
-    """Classifies at least three points. A rise of less than `resolution` does not count."""
-    if len(x) > thresholds.MOST_FITTED_POINTS:
-        kept = sorted({*thin(x.tolist(), thresholds.MOST_FITTED_POINTS), len(x) - 1})
-        x, y = x[kept], y[kept]
-    floor = _Floor(x, y, resolution)
-    return floor.line() or floor.staircase() or floor.line(in_tail=True) or floor.level()
+def find_trend(fit: Fit, lowest: float, resolution: float) -> Trend:
+    """A rise of less than `resolution` does not count. `lowest` is the least of all the samples."""
+    reader = _Reader(fit, lowest, resolution)
+    return reader.in_steps() or reader.steady() or reader.level()
 
 
-def _smoothed(y: Values) -> Values:
-    """The median of each value and its two neighbours."""
-    if len(y) < thresholds.FEWEST_POINTS_TO_SMOOTH:
-        return y
-    padded = np.concatenate((y[:1], y, y[-1:]))
-    return np.asarray(np.median([padded[:-2], y, padded[2:]], axis=0))
-
-
-def _churn(y: Values, floor: Values, judged: NDArray[np.bool_]) -> float:
-    drops = np.maximum.accumulate(y) - y
-    above_floor = np.quantile((y - floor)[judged], thresholds.CHURN_QUANTILE)
-    # Both are needed: after one early release, `drops` stays high for ever.
-    return float(min(above_floor, drops[judged].max()))
-
-
-class _Floor:
-    def __init__(self, x: Values, y: Values, resolution: float) -> None:
-        self.x, self.y, self.resolution = x, y, resolution
-        smooth = _smoothed(y)
-        floor = np.minimum.accumulate(smooth[::-1])[::-1]
-        untrusted = min(thresholds.UNTRUSTED_POINTS, len(x) // thresholds.POINTS_PER_UNTRUSTED)
-        self.floor_x, self.floor_y = x[: len(x) - untrusted], floor[: len(x) - untrusted]
-        self.end = float(self.floor_x[-1])
-        self.warm_up_end = thresholds.WARM_UP_SHARE * self.end
-        self.tail_start = max((1 - thresholds.TAIL_SHARE) * self.end, float(x[0]))
-        self.tail_length = self.end - self.tail_start
-        judged = x >= self.warm_up_end
-        self.churn = min(
-            _churn(y, floor, judged), thresholds.SPIKE_FACTOR * _churn(smooth, floor, judged)
+class _Reader:
+    def __init__(self, fit: Fit, lowest: float, resolution: float) -> None:
+        self._fit, self._x, self._end = fit, fit.x, float(fit.x[-1])
+        self._resolution = float(resolution + fit.slack)
+        self._kept = np.flatnonzero(without_spikes(fit.lasting, resolution))
+        self._last_piece = self._stretch_before(len(fit.x))
+        self._is_late = self._is_new_growth(self._last_piece)
+        onset = self._last_piece
+        if not self._is_late:
+            onset = self._stretch_before(self._index_at(1 - _LAST_SHARE) + 1)
+        self._window = self._window_from(onset)
+        rate = self._rate_of(self._window)
+        values = fit.lasting[self._window]
+        self._swing = float((np.maximum.accumulate(values) - values).max())
+        """How far the signal comes down again by itself."""
+        start = float(fit.x[self._window[0]])
+        least = self._resolution / min(self._end - start, self._end / 2)
+        level = fit.y - fit.repeating
+        gained = float(level[-2:].min()) - lowest
+        self._trend = Trend(
+            "flat",
+            rate,
+            onset=int(fit.x[onset]) if onset else 0,
+            start=int(start),
+            limit=float(least + rate.least),
+            gained=gained if gained > self._resolution + 1.5 * self._swing else 0.0,
+            noisy=bool(rate.least > least),
+            fit=fit,
+            resolution=resolution,
         )
-        self.threshold = resolution + thresholds.CHURN_MARGIN * max(0.0, self.churn)
-        # The noise counts twice: growth has to clear it, and then has to look steady under it.
-        self.limit = (2 * self.threshold - resolution) / self.tail_length
 
-    def line(self, *, in_tail: bool = False) -> Trend | None:
-        """Growth in each stretch after the warm-up, or in each stretch of the tail alone."""
-        start = self.tail_start if in_tail else max(self.warm_up_end, float(self.x[0]))
-        window = self.x >= start
-        if len(self.x) < thresholds.FEWEST_POINTS and self.end < thresholds.FEWEST_ITERATIONS:
+    def in_steps(self) -> Trend | None:
+        """Growth that comes in jumps. Just before each, a resized array is full, so those count."""
+        fit = self._fit
+        shifts = np.diff(fit.shifts, prepend=0)
+        is_the_jobs = np.diff(fit.tracing, prepend=0) == 0
+        level = fit.lasting + np.cumsum(np.maximum(0, shifts) * is_the_jobs)
+        jumps = Jumps(fit.x, level, self._resolution, fit.shifted_at)
+        if not len(steps := jumps.steps):
             return None
-        if in_tail and window.sum() < thresholds.FEWEST_TAIL_POINTS:
+        level = fit.lasting + np.cumsum(shifts * np.isin(range(len(shifts)), steps))
+        steps = steps[max(0, min(len(steps) - RECURRING, np.sum(fit.x[steps] < self._end / 4))) :]
+        at, below = (fit.x[steps - 1] + fit.x[steps]) / 2, level[steps - 1]
+        rate, jumped = fit_rate(at, below), jumps.sizes[steps[:-1]].sum()
+        stays = rate.value > rate.least or below[-1] - below[0] > jumped / 2
+        is_notable = jumped > np.ptp(below) / 4 and rate.value * self._end / 2 > self._resolution
+        if not (stays and is_notable):
             return None
-        edges = np.linspace(start, self.end, thresholds.STRETCHES + 1)
-        gains = np.diff(np.interp(edges, self.floor_x, self.floor_y))
-        typical, slack = float(np.median(gains)), self.churn / 2
-        keeps_pace = gains + slack >= thresholds.STRETCH_PACE * typical
-        early, late = (float(np.median(half)) for half in np.split(gains, 2))
-        tail_gain = typical / (edges[1] - edges[0]) * self.tail_length
-        pace = thresholds.STRAIGHT_PACE if in_tail else thresholds.STEADY_PACE
-        if tail_gain <= self.threshold or late + slack < pace * early:
-            return None
-        if keeps_pace.sum() < thresholds.FEWEST_GROWING_STRETCHES or not keeps_pace[-1]:
-            return None
-        x = self.x[window]
-        rate = fit_rate(x, without_lone_jump(x, self.y[window]))
-        slowing = (
-            late + slack < thresholds.STRAIGHT_PACE * early
-            or gains[-1] + slack < thresholds.STEADY_PACE * typical
-        )
-        return self._growing(rate, x, doubtful=bool(slowing)) if rate.low > 0 else None
+        trend = replace(self._trend, rate=rate, onset=0, start=int(at[0]), in_steps=True)
+        if len(steps) < RECURRING and not self.steady():
+            return replace(trend, shape="unsettled", doubtful=True)
+        return replace(trend, shape="growing")
 
-    def staircase(self) -> Trend | None:
-        """Growth in rare steps that keep coming: a periodic leak, or an array that is resized."""
-        at, below, sizes = self._steps()
-        if not thresholds.FEWEST_STEPS <= len(at) <= thresholds.MOST_STEPS:
+    def steady(self) -> Trend | None:
+        trend, x, rate = self._trend, self._x[self._window], self._trend.rate
+        # A few samples of a few calls can all be warm-up.
+        if rate.value <= trend.limit or (len(self._x) < 5 and self._end < 100):
             return None
-        # The threshold is for the tail, and this gain is over a longer part of the run.
-        longer = (1 - thresholds.WARM_UP_SHARE) / thresholds.TAIL_SHARE
-        if self._gain(self.warm_up_end) <= longer * self.threshold:
+        if not self._is_late and 2 * trend.onset > self._end and not self._has_shown_enough():
             return None
-        gaps = np.diff(at)
-        is_overdue = self.end - at[-1] > thresholds.OVERDUE_STEP_FACTOR * gaps.max()
-        if is_overdue or gaps.max() < thresholds.SHORTEST_STEP_GAP * self.end:
+        early, late = (self._rate_of(self._window[half]) for half in halves_of(x))
+        # A series that seldom comes down has little noise, however far it is from a line.
+        jump = np.abs(np.diff(self._fit.lasting[self._window]) - rate.value * np.diff(x)).max()
+        noise = self._swing + self._resolution / 2 + (0 if self._has_only_slowed() else jump)
+        hopeful = late.value + min(2 * (early.error + late.error), 2 * noise / np.ptp(x))
+        ratio = hopeful / early.value if early.value > 0 else 1
+        aged = (3 * x[0] + x[-1]) / (x[0] + 3 * x[-1])
+        if ratio < min(_STRAIGHT, aged**_FADING_POWER) and not self._is_late:
             return None
-        paces = np.diff(below) / gaps
-        # Both of the last two, or a filled cache and one later step would pass as a staircase.
-        if paces[-2:].min() < thresholds.STRETCH_PACE * np.median(paces):
+        last = self._slope(self._last_piece, -1)
+        is_behind = (rate.value - last) * (self._end - self._x[self._last_piece]) > 2 * noise
+        if is_behind and last < rate.value / 2:
             return None
-        if sizes[-1] < thresholds.STEADY_PACE * sizes[0]:
-            return None
-        # Just before a step, a resized array is full: its size there is what it really holds.
-        return replace(self._growing(fit_rate(at, below), at, doubtful=False), in_steps=True)
+        doubtful = ratio < _STRAIGHT or (is_behind and SAME_RATE * last < rate.value)
+        return replace(trend, shape="growing", doubtful=bool(doubtful))
 
     def level(self) -> Trend:
         """There is no steady growth: the signal is flat by now, or moves in some other way."""
-        start, limit = self.tail_start, self.limit
-        tail_gain = self._gain(start)
-        flat = tail_gain <= self.threshold
-        level_start = (1 - thresholds.LEVEL_SHARE) * self.end
-        if not flat and self._has_stopped(level_start):
-            shorter = thresholds.TAIL_SHARE / thresholds.LEVEL_SHARE
-            flat, start, limit = True, level_start, max(shorter * limit, self._step_rate())
-        window = self.x >= min(start, self.x[-2])
-        rate = fit_rate(self.x[window], self.y[window])
-        if not flat:
-            # The robust slope overlooks a late rise, which a tolerance must not then accept.
-            mean = tail_gain / self.tail_length
-            rate = Rate(max(rate.value, mean), rate.low, max(rate.high, mean))
-        gained = self._gain(0)
-        return Trend(
-            "flat" if flat else "unsettled",
-            rate,
-            int(self.x[window][0]),
-            limit,
-            gained if gained > self.threshold else 0.0,
-            noisy=self.churn > self.resolution,
-            doubtful=tail_gain > self.threshold,
-            last_rise=self._last_rise(),
+        fit, trend, noise = self._fit, self._trend, self._resolution + self._swing
+        last = self._kept[self._kept >= min(self._index_at(1 - _LAST_SHARE), self._kept[-3])]
+        seen = self._rate_of(last)
+        pace = float(
+            np.clip(self._slope(last[0], last[-1]), seen.value, seen.value + 2 * seen.error)
+        )
+        if pace * (self._end - fit.x[last[0]]) > noise - self._resolution / 2:
+            # A tolerance must not accept a steep late rise because of the level part before it.
+            rate = trend.rate._replace(
+                value=max(trend.rate.value, pace), high=max(trend.rate.high, pace)
+            )
+            return replace(trend, shape="unsettled", rate=rate, doubtful=True)
+        level = fit.y - fit.repeating
+        late_gain = float(level[-2:].min() - level[self._index_at(1 / 2) :].min())
+        doubtful = late_gain > noise + self._swing / 2
+        before = len(level) - (2 if len(level) > 24 else 1)
+        last_rise = float(level[-1] - level[:before].max())
+        # Faster growth would not have been flat, whatever became of its fit.
+        limit = min(trend.limit, (self._resolution + 3 * self._swing) / (self._end / 2))
+        return replace(
+            trend,
+            # A late jump may be the first of many.
+            limit=max(limit, late_gain / self._end if doubtful else 0),
+            doubtful=doubtful,
+            last_rise=last_rise if last_rise > noise else 0.0,
         )
 
-    def _last_rise(self) -> float:
-        """The floor leaves the last samples out, because nothing shows whether they come down."""
-        before = min(len(self.floor_x), len(self.y) - 1)
-        rise = float(self.y[-1] - self.y[:before].max())
-        return rise if rise > self.threshold else 0.0
+    def _stretch_before(self, end: int) -> int:
+        """Where the stretch begins that has the piece before this index. Like pieces are joined."""
+        edges = [0, *self._fit.bent_at.tolist(), len(self._x) - 1]
+        first = max(0, min(int(np.searchsorted(edges, end)) - 1, len(edges) - 2))
+        last = edges[first + 1]
+        while first:
+            slopes = self._slope(edges[first - 1], edges[first]), self._slope(edges[first], last)
+            if max(slopes) > SAME_RATE * min(slopes):
+                break
+            first -= 1
+        return int(edges[first])
 
-    def _has_stopped(self, start: float) -> bool:
-        """Whether the signal is level from `start`, after a ramp or a single step."""
-        shorter = thresholds.TAIL_SHARE / thresholds.LEVEL_SHARE
-        if (self.x >= start).sum() < thresholds.FEWEST_LEVEL_POINTS:
+    def _is_new_growth(self, onset: int) -> bool:
+        """Whether a faster stretch began late, and has already taken memory higher than before."""
+        at, length = self._x[onset], self._end - self._x[onset]
+        if length >= _LAST_SHARE * self._end or not onset:
             return False
-        if self._gain(start) > self.threshold / shorter:
-            return False
-        at = self._steps()[0]
-        late = at[at >= self.warm_up_end]
-        return len(late) < 2 or np.diff(late).max() < thresholds.PERIOD_SHARE * self.end
+        before = self._index_at((at - max(length, _LAST_SHARE * at)) / self._end)
+        is_faster = self._slope(onset, -1) > SAME_RATE * self._slope(min(before, onset - 1), onset)
+        has_samples = np.sum(~self._fit.is_traced[onset + 1 :]) >= FEWEST_LATE_SAMPLES
+        return bool(is_faster and has_samples and self._passes_earlier(at))
 
-    def _step_rate(self) -> float:
-        """The rate at which one late step would leak, if it were the first of many."""
-        at, _, sizes = self._steps()
-        return float(sizes[-1] / at[-1]) if len(at) else 0.0
+    def _has_only_slowed(self) -> bool:
+        """Whether every earlier piece was faster, as in a curve that fades."""
+        bends = self._fit.bent_at
+        edges = [0, *bends[self._x[bends] <= self._trend.onset].tolist()]
+        slowest = min(itertools.starmap(self._slope, itertools.pairwise(edges)), default=0)
+        return slowest > SAME_RATE * self._trend.rate.value
 
-    def _steps(self) -> tuple[Values, Values, Values]:
-        """Where the floor jumps, its height just before, and the size of each jump."""
-        rises, start = np.diff(self.floor_y), thresholds.STEP_WARM_UP_SHARE * self.end
-        least = max(thresholds.STEP_SHARE * self._gain(start), self.churn)
-        steps = (rises > least) & (self.floor_x[1:] >= start)
-        at = (self.floor_x[:-1] + self.floor_x[1:]) / 2
-        return at[steps], self.floor_y[:-1][steps], rises[steps]
+    def _has_shown_enough(self) -> bool:
+        """For a stretch of less than half the run."""
+        onset = self._trend.onset
+        may_fade = self._has_only_slowed() and onset > 0.55 * self._end
+        has_samples = np.sum(self._x >= onset) >= FEWEST_LATE_SAMPLES
+        return bool(has_samples and not may_fade and self._passes_earlier(onset))
 
-    def _growing(self, rate: Rate, x: Values, *, doubtful: bool) -> Trend:
-        noisy = self.churn > self.resolution
-        return Trend("growing", rate, int(x[0]), self.limit, self._gain(0), noisy, doubtful)
+    def _passes_earlier(self, at: float) -> bool:
+        """The rising part of a slow cycle only returns to where memory has been."""
+        lasting, index = self._fit.lasting, self._index_at(at / self._end)
+        earlier = self._kept[(self._kept <= index) & (self._x[self._kept] >= at / 4)]
+        highest = lasting[earlier].max(initial=lasting[index])
+        return bool(self._fit.trend[-1] - highest > (self._fit.trend[-1] - lasting[index]) / 2)
 
-    def _gain(self, since: float) -> float:
-        return float(self.floor_y[-1] - np.interp(since, self.floor_x, self.floor_y))
+    def _window_from(self, onset: int) -> Indexes:
+        start = self._x[onset] + _WARM_UP_SHARE * (self._end - self._x[onset])
+        window = self._kept[min(len(self._kept) - 3, np.sum(self._x[self._kept] < start)) :]
+        # A tracer's own tables grow with what it traces.
+        untraced = window[~self._fit.is_traced[window]]
+        return untraced if len(untraced) > max(4, len(window) // 3) else window
+
+    def _rate_of(self, points: Indexes) -> Rate:
+        fit = self._fit
+        shifts = np.searchsorted(points, fit.shifted_at)
+        return fit_rate(fit.x[points], fit.lasting[points], shifts)
+
+    def _slope(self, first: int, last: int) -> float:
+        trend: Values = self._fit.trend
+        return float((trend[last] - trend[first]) / (self._x[last] - self._x[first] or 1))
+
+    def _index_at(self, share: float) -> int:
+        return max(0, int(np.searchsorted(self._x, share * self._end, "right")) - 1)

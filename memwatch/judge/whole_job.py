@@ -13,6 +13,9 @@ from memwatch.model.journal import Journal
 from memwatch.model.processes import WORKER
 from memwatch.units import counted, format_size
 
+_RECYCLING_SLACK = 1.5
+"""Servers vary the age at which they recycle a worker. A much older one is not being recycled."""
+
 
 def worst_part(
     journal: Journal, first: Result, was_judged: bool, children: Sequence[JudgedChild]
@@ -79,7 +82,7 @@ def _matters(journal: Journal, child: JudgedChild, *, has_own_loop: bool) -> boo
     """A job is not left without a verdict because one of its helpers was short-lived."""
     share = child.seconds / max(journal.seconds, 1e-9)
     if not child.was_judged:
-        return share >= thresholds.MAIN_CHILD_SHARE and not has_own_loop and not _is_idle(child)
+        return share >= 1 / 2 and not has_own_loop and not _is_idle(child)
     is_unsettled = child.result.verdict == "inconclusive"
     return not is_unsettled or child.ending != "exited" or share >= thresholds.BRIEF_PHASE_SHARE
 
@@ -124,7 +127,7 @@ def _is_recycled(child: JudgedChild, alike: Sequence[JudgedChild]) -> bool:
         for other in alike
         if other.ending == "recycled" and other.result.unit == child.result.unit
     ]
-    return bool(ages) and child.result.iterations <= thresholds.RECYCLING_SLACK * max(ages)
+    return bool(ages) and child.result.iterations <= _RECYCLING_SLACK * max(ages)
 
 
 def _ended_early(journal: Journal, child: JudgedChild) -> bool:
@@ -184,8 +187,8 @@ def _rank(result: Result, started: ProcessStarted | None) -> tuple[object, ...]:
     diagnosis = result.diagnosis
     findings = bool(diagnosis.sites) + bool(diagnosis.retained_by) if diagnosis else 0
     if result.verdict == "leak":
-        rate = result.bytes_per_hour or 0
-        return verdict, -rate * thresholds.EXPLAINED_PREFERENCE**findings, -gain
+        rate = result.bytes_per_hour or 0  # a line and a holder each count as twice the rate
+        return verdict, -rate * 2**findings, -gain
     is_seen_inside = started is None or started.has_agent
     is_first = started is None or started.parent is None
     size = result.bounded_bytes or 0

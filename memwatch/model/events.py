@@ -12,7 +12,7 @@ from memwatch.model.options import Options, Tolerance
 from memwatch.model.resident import Peak
 from memwatch.model.run import Environment, Expected, Failure, Result
 
-RECORDING_FORMAT = 2
+RECORDING_FORMAT = 3
 
 
 class Limit(Struct, frozen=True):
@@ -163,7 +163,9 @@ class Explained(_Event, frozen=True, tag="explained"):
     diagnosis: Diagnosis
     final: bool = True
     iteration: int = 0
-    """How far the loop has come. It is not sampled while it is traced."""
+    """How far the loop has come. Before format 3, it was not sampled while it was traced."""
+    seconds: float | None = None
+    """Its place on the process's timeline. The journal sets it when the first findings come."""
 
 
 class PeakOffered(_Event, frozen=True, tag="offered"):
@@ -200,6 +202,8 @@ class Noted(_Event, frozen=True, tag="noted"):
     text: str
     urgent: bool = False
     """Whether it is printed at once, as well as with the result."""
+    ends_watch: bool = False
+    """Whether memwatch saw nothing of this process after it."""
 
 
 class Announced(_Event, frozen=True, tag="announced"):

@@ -35,7 +35,7 @@ from memwatch.model.run import Failure
 from memwatch.model.series import CAPACITY, Series
 
 _SIGKILL = 9
-_MOST_NOTES = 20
+_MOST_NOTES = _MOST_EXPLANATIONS = 20
 _MOST_LOOPS = 256
 _MOST_ENDED_CHILDREN, _MOST_ROLES = 64, 20
 _OTHER_ROLES = "other"
@@ -51,8 +51,6 @@ class LoopRecord:
 
     started: LoopStarted
     series: Series
-    diagnosis: Diagnosis | None = None
-    has_final_diagnosis: bool = False
     latest: Sampled | None = None
     capped: Capped | None = None
     routed: Routed | None = None
@@ -75,6 +73,11 @@ class LoopRecord:
         return self.series.last.seconds - self.series.first.seconds
 
     @property
+    def pace(self) -> float:
+        """The seconds per iteration."""
+        return self.seconds / max(1, self.series.last.iteration - self.series.first.iteration)
+
+    @property
     def gain(self) -> int:
         """How much its memory rose from its middle sample to its last."""
         samples = self.series.samples()
@@ -88,9 +91,6 @@ class LoopRecord:
         for sample in self.series.samples()[:-1]:
             yield Sampled(loop, sample, process=process)
         yield from filter(None, (self.latest, self.capped, self.routed))
-        if self.diagnosis:
-            final = self.has_final_diagnosis
-            yield Explained(loop, self.diagnosis, final, self.traced_to, process=process)
         if self.has_ended:
             yield LoopEnded(loop, process=process)
 
@@ -109,7 +109,7 @@ class ChildRecord:
         """The ended child with the least is dropped first."""
         loops = self.journal.sampled_loops()
         return (
-            any(loop.diagnosis for loop in loops),
+            bool(self.journal.explanations),
             self.journal.was_killed,
             max((loop.gain for loop in loops), default=0),
             self.started.process,
@@ -123,9 +123,7 @@ class ChildRecord:
 
     def events(self) -> Iterator[Event]:
         yield self.started
-        yield from self.journal.observed
-        for loop in self.journal.loops.values():
-            yield from loop.events()
+        yield from self.journal.timeline()
         yield from filter(None, (self.copied, self.ended))
 
 
@@ -137,7 +135,11 @@ class Journal:
         self.started, self._capacity = started, capacity
         self.environment = started.environment
         self.loops: dict[LoopKey, LoopRecord] = {}
+        self.explanations: list[Explained] = []
+        """Each belongs to a stretch of the timeline, whichever loop is judged in the end."""
         self.notes: list[str] = []
+        self.lost_sight: Noted | None = None
+        """Why memwatch saw nothing of one of the job's processes from some time on."""
         self.observed: list[Observed] = []
         """The first and the latest of the samples that belong to no loop."""
         self.marked: Marked | None = None
@@ -151,6 +153,8 @@ class Journal:
 
     def add(self, event: Event) -> None:
         child = self.children.get(event.process)
+        if isinstance(event, Noted) and event.ends_watch:
+            self.lost_sight = event
         match event:
             case ProcessStarted(parent=None):
                 self.first_process = event
@@ -182,6 +186,8 @@ class Journal:
                 self._start_loop(event)
             case Noted() if event.text not in self.notes and len(self.notes) < _MOST_NOTES:
                 self.notes.append(event.text)
+            case Explained():
+                self._add_explanation(event)
             case Observed():
                 self.observed[1:] = [event]
             case Marked():
@@ -230,14 +236,20 @@ class Journal:
         """The fewest events that give this journal again."""
         yield self.started
         yield Versions(self.environment)
-        yield from self.observed
-        for loop in self.loops.values():
-            yield from loop.events()
+        yield from self.timeline()
         yield from filter(None, (self.first_process, self.dropped and Dropped(dict(self.dropped))))
         for child in self.children.values():
             yield from child.events()
         yield from map(Noted, self.notes)
+        yield from filter(None, [self.lost_sight])
         yield from filter(None, (self.marked, self.peaked, self.soaked, self.log, self.ended))
+
+    def timeline(self) -> Iterator[Event]:
+        """The events of this process alone."""
+        yield from self.observed
+        for loop in self.loops.values():
+            yield from loop.events()
+        yield from self.explanations
 
     def _drop_a_child(self) -> None:
         ended = [child for child in self.children.values() if child.ended]
@@ -259,7 +271,6 @@ class Journal:
     def _start_loop(self, event: LoopStarted) -> None:
         key, loop = (event.process, event.loop), LoopRecord(event, Series(self._capacity))
         if previous := self.loops.get(key):
-            loop.diagnosis = previous.diagnosis  # the same line has the same leak
             runs = [run for run in (previous.earlier, previous) if run and run.gain > 0]
             loop.earlier = max(runs, key=lambda run: run.gain, default=None)
             previous.earlier = None
@@ -284,13 +295,30 @@ class Journal:
                 loop.routed = event
             case Capped():
                 loop.capped = event
-            case Explained() if loop.has_final_diagnosis and not any(_detail(event.diagnosis)):
-                pass  # a second attempt may be cut short before it can say why it found nothing
-            case Explained() if _detail(event.diagnosis) >= _detail(loop.diagnosis):
-                loop.diagnosis, loop.has_final_diagnosis = event.diagnosis, event.final
-                loop.traced_to = event.iteration if event.diagnosis.leaks else 0
+
+    def _add_explanation(self, event: Explained) -> None:
+        """The stages of an explanation replace each other, as do attempts that found no line."""
+        loop = self.loop_of(event)
+        if event.seconds is None:
+            event = replace(event, seconds=loop.period[1] if loop and loop.latest else 0.0)
+        if (
+            loop
+            and loop.latest
+            and event.diagnosis.leaks
+            and loop.period[0] <= (event.seconds or 0)
+        ):
+            loop.traced_to = event.iteration
+        last = next((old for old in reversed(self.explanations) if old.loop == event.loop), None)
+        if last and not (last.final and last.diagnosis.sites and last.seconds != event.seconds):
+            found = detail_of(event.diagnosis)
+            # A second attempt may be cut short before it can say why it found nothing.
+            if found < detail_of(last.diagnosis) or (last.final and not any(found)):
+                return
+            self.explanations.remove(last)
+            event = event if last.final else replace(event, seconds=last.seconds)
+        self.explanations = [*self.explanations, event][-_MOST_EXPLANATIONS:]
 
 
-def _detail(diagnosis: Diagnosis | None) -> tuple[bool, bool]:
-    """A second attempt that finds less does not replace the first."""
-    return (bool(diagnosis.sites), bool(diagnosis.leaks)) if diagnosis else (False, False)
+def detail_of(diagnosis: Diagnosis) -> tuple[bool, bool]:
+    """How much was found. One that finds less does not replace one that finds more."""
+    return bool(diagnosis.sites), bool(diagnosis.leaks)

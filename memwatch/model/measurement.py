@@ -81,6 +81,10 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The functions that are registered with the framework's runtime."""
     device_reserved: int | None = None
     """What the pools of `device` have taken, in use or not. TensorFlow does not tell."""
+    file_pages: int | None = None
+    """The part of `rss` in pages of mapped files, which the system can drop and read again."""
+    mapped_file: str | None = None
+    """The data file that has the most of those pages, once they have grown notably."""
     tracing: int | None = None
     """How often memwatch's own tracing has started or ended so far. It is odd while that runs."""
 
@@ -98,6 +102,15 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def live(self) -> int:
         """The memory in use, or the resident memory where the heap cannot be read."""
         return (self.heap or self.rss) + (self.child_memory or 0) + (self.mapped or 0)
+
+
+class FittedPoint(NamedTuple):
+    """The model of a signal at one sample. What the sample has beyond both parts is noise."""
+
+    iteration: int
+    level: int
+    """The trend, with its level shifts."""
+    repeating: int
 
 
 class Instrument(Struct, frozen=True):
@@ -144,6 +157,13 @@ class Cap(Struct, frozen=True):
     """Whether `bytes_per_item` was measured by emptying the container, or only estimated."""
     also_holds: tuple[SignalName, ...] = ()
     """For garbage: the signals beside the heap that fell when it was collected."""
+    detail: str = ""
+    """For garbage: its type, the links of its cycle, its line, and what a collection would free."""
+
+    @property
+    def bytes(self) -> float:
+        """Its size when it is full."""
+        return self.limit * self.bytes_per_item
 
     @property
     def bytes_per_iteration(self) -> float:

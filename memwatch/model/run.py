@@ -1,5 +1,6 @@
 """Results, and the run that holds them."""
 
+import itertools
 from typing import Literal
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from memwatch.model.bisect import Bisect
 from memwatch.model.diagnosis import Diagnosis
 from memwatch.model.job import Call, Job, Performance, Phase, Plan
 from memwatch.model.log_findings import Forecast, LogFindings
-from memwatch.model.measurement import Cap, Growth, Sample, SignalName, Verdict
+from memwatch.model.measurement import Cap, FittedPoint, Growth, Sample, SignalName, Verdict
 from memwatch.model.processes import ProcessResult
 from memwatch.model.resident import Peak, RssKind, RssPart
 
@@ -54,6 +55,8 @@ class Result(Struct, frozen=True, kw_only=True):
     iterations: int = 0
     judged_from: int = 0
     """Iterations before this one are warm-up: the rate leaves them out."""
+    onset: int = 0
+    """The iteration at which a leak took on its rate. It is 0 if it had that from the start."""
     linear_over: int | None = None
     slowing: bool = False
     """Whether a leak grew more slowly towards the end, so that it may still stop."""
@@ -83,6 +86,8 @@ class Result(Struct, frozen=True, kw_only=True):
     plan: Plan | None = None
     performance: Performance | None = None
     samples: list[Sample] = []
+    fit: list[FittedPoint] = []
+    """The model of `signal` that the verdict rests on."""
 
     @property
     def per_unit(self) -> str:
@@ -96,10 +101,16 @@ class Result(Struct, frozen=True, kw_only=True):
     @property
     def pace(self) -> float:
         """The seconds per iteration in the second half of the samples."""
-        middle, last = self.samples[len(self.samples) // 2], self.samples[-1]
-        return max(
-            1e-7, (last.seconds - middle.seconds) / max(1, last.iteration - middle.iteration)
-        )
+        since = self.samples[(len(self.samples) - 1) // 2].iteration
+        return max(1e-7, self.seconds_per_iteration(since))
+
+    def seconds_per_iteration(self, since: int) -> float:
+        """From that iteration on. Tracing slows a job down, so it is left out where it can be."""
+        gaps = [gap for gap in itertools.pairwise(self.samples) if gap[0].iteration >= since]
+        untraced = [(a, b) for a, b in gaps if a.tracing == b.tracing and not a.is_traced]
+        gaps = untraced or gaps
+        iterations = sum(after.iteration - before.iteration for before, after in gaps)
+        return sum(after.seconds - before.seconds for before, after in gaps) / max(1, iterations)
 
     @property
     def rss_growth(self) -> int:

@@ -11,7 +11,8 @@ from memwatch.model.measurement import Sample
 
 CAPACITY = 400
 
-_FIELDS = Sample.__struct_fields__
+NUMBERS = tuple(field for field in Sample.__struct_fields__ if field != "mapped_file")
+"""The fields of a sample that are not text."""
 _FRACTIONAL = {"seconds", "background_seconds"}
 
 
@@ -38,8 +39,10 @@ class Series:
 
     def __init__(self, capacity: int = CAPACITY) -> None:
         self._capacity = capacity
-        self._cells = array.array("d", [math.nan]) * (capacity * len(_FIELDS))
+        self._cells = array.array("d", [math.nan]) * (capacity * len(NUMBERS))
         self._count = 0
+        self._mapped_file: str | None = None
+        """It is text, so only the newest sample keeps it."""
 
     def __len__(self) -> int:
         return self._count
@@ -47,10 +50,11 @@ class Series:
     def add(self, sample: Sample) -> None:
         if self._count == self._capacity:
             self._make_room()
-        for index, field in enumerate(_FIELDS, self._count * len(_FIELDS)):
+        for index, field in enumerate(NUMBERS, self._count * len(NUMBERS)):
             value = getattr(sample, field)
             self._cells[index] = math.nan if value is None else value
         self._count += 1
+        self._mapped_file = sample.mapped_file
 
     def samples(self) -> list[Sample]:
         return [self._row(row) for row in range(self._count)]
@@ -73,10 +77,10 @@ class Series:
             self.add(sample)
 
     def _row(self, row: int) -> Sample:
-        cells = self._cells[row * len(_FIELDS) : (row + 1) * len(_FIELDS)]
+        cells = self._cells[row * len(NUMBERS) : (row + 1) * len(NUMBERS)]
         values: dict[str, Any] = {
             field: value if field in _FRACTIONAL else int(value)
-            for field, value in zip(_FIELDS, cells, strict=True)
+            for field, value in zip(NUMBERS, cells, strict=True)
             if not math.isnan(value)
         }
-        return Sample(**values)
+        return Sample(**values, mapped_file=self._mapped_file if row == self._count - 1 else None)

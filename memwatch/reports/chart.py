@@ -1,16 +1,19 @@
 """One scenario's memory against iterations."""
 
 import io
+import math
 import statistics
 import warnings
 from typing import Literal
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from memwatch.model import SIGNALS, Result, Sample
+from memwatch.model.measurement import FittedPoint
 from memwatch.reports import wording
 from memwatch.reports.text import one_line
 from memwatch.units import format_duration, plural
@@ -75,7 +78,7 @@ def _draw(result: Result, panels: list[Axes]) -> None:
     unit, scale = _unit(gained) if signal.is_memory else ("count", 1)
     live.plot(x, [value / scale for value in gained], color=_LIVE, label=signal.label)
     live.set_ylabel(f"{unit} gained")
-    _draw_fit(result, live, x, gained, scale)
+    _draw_fit(result, live, samples, values[0], scale)
 
     if bottom is not live:
         _draw_rss(result, bottom, [result.samples[0], *samples, result.samples[-1]])
@@ -87,20 +90,30 @@ def _draw(result: Result, panels: list[Axes]) -> None:
     bottom.set_xlabel(f"{plural(result.unit)}{span}")
     bottom.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     bottom.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    name = "before this rate" if 4 * result.onset > result.iterations else "warm-up"
     for axes in panels:
         axes.yaxis.set_major_locator(MaxNLocator(4 if axes is live else 2))
         if result.judged_from and not _has_falls(result):
-            label = "warm-up" if axes is live else None
+            label = name if axes is live else None
             axes.axvspan(0, result.judged_from, color=_INK, alpha=0.15, linewidth=0, label=label)
+    _mark_tracing(live, samples)
     live.legend(
         loc="lower left",
         bbox_to_anchor=(-0.15, 1),
-        ncols=3,
+        ncols=4,
         frameon=False,
         fontsize=9,
         columnspacing=1,
         handlelength=1.2,
     )
+
+
+def _mark_tracing(axes: Axes, samples: list[Sample]) -> None:
+    """memwatch's own allocations are in those samples."""
+    traced = [sample.iteration for sample in samples if sample.is_traced]
+    if traced:
+        marks = axes.get_xaxis_transform()
+        axes.plot(traced, [0.03] * len(traced), "|", color=_INK, transform=marks, label="traced")
 
 
 def _draw_rss(result: Result, axes: Axes, samples: list[Sample]) -> None:
@@ -114,47 +127,44 @@ def _draw_rss(result: Result, axes: Axes, samples: list[Sample]) -> None:
     axes.legend(loc="best", frameon=False, fontsize=9, handlelength=1.2)
 
 
-def _draw_fit(result: Result, axes: Axes, x: list[int], y: list[int], scale: int) -> None:
-    judged = [point for point in zip(x, y, strict=True) if point[0] >= result.judged_from]
-    if _has_falls(result):  # the rate is that of one run between two falls
-        judged = [p for p in judged if p[0] <= result.judged_from + (result.linear_over or -1)]
-    if result.verdict == "error" or not judged:
-        return
-    rate, (low, high) = result.bytes_per_iteration, result.interval
+def _draw_fit(result: Result, axes: Axes, samples: list[Sample], base: int, scale: int) -> None:
+    """The fitted trend, with what repeats above it and the interval of the rate around it."""
+    rate, interval = result.bytes_per_iteration, result.interval
     if not SIGNALS[result.signal].is_memory:
         growth = next((entry for entry in result.growth if entry.signal == result.signal), None)
-        if growth is None:
-            return
-        rate, (low, high) = growth.per_iteration, growth.interval
-    ends = [judged[0][0], judged[-1][0]]
-    start = statistics.median(value - rate * (at - ends[0]) for at, value in judged)
-
-    def line(slope: float) -> list[float]:
-        return [(start + slope * (end - ends[0])) / scale for end in ends]
-
-    axes.plot(ends, line(rate), color=_FIT, linestyle="--", linewidth=1.2, label="fitted rate")
+        rate, interval = (growth.per_iteration, growth.interval) if growth else (0, (0, 0))
+    fit = result.fit or _straight_fit(result, samples, rate)
+    if result.verdict == "error" or not fit:
+        return
+    x, level, repeating = np.array(fit, float).T
+    level, since = (level - base) / scale, np.maximum(0, x - result.judged_from) / scale
+    axes.plot(x, level, color=_FIT, linestyle="--", linewidth=1.2, label="fitted trend")
+    if repeating.any():
+        top = level + repeating / scale
+        axes.fill_between(x, level, top, color=_LIVE, alpha=0.15, linewidth=0, label="repeats")
+    low, high = (level + (slope - rate) * since for slope in interval)
     axes.fill_between(
-        ends,
-        line(low),
-        line(high),
-        color=_FIT,
-        alpha=0.2,
-        linewidth=0,
-        label="interval of the rate",
+        x, low, high, color=_FIT, alpha=0.2, linewidth=0, label="interval of the rate"
     )
+    start = level[np.argmax(x >= result.judged_from)]
     if result.baseline:
         before = result.baseline.rates.get(result.signal)
-        axes.plot(
-            ends,
-            line(before.per_iteration if before else 0),
-            color=_BASELINE,
-            linestyle=":",
-            label="baseline",
-        )
+        line = start + (before.per_iteration if before else 0) * since
+        judged = x >= result.judged_from
+        axes.plot(x[judged], line[judged], color=_BASELINE, linestyle=":", label="baseline")
     if not result.growth and result.detection_limit:
         # The axis includes the detection limit, so that noise does not look like growth.
         bottom, top = axes.get_ylim()
-        axes.set_ylim(bottom, max(top, line(result.detection_limit)[1]))
+        axes.set_ylim(bottom, max(top, start + result.detection_limit * since[-1]))
+
+
+def _straight_fit(result: Result, samples: list[Sample], rate: float) -> list[FittedPoint]:
+    """A run that an earlier release saved has a rate, and no fit."""
+    end = result.judged_from + (result.linear_over or -1) if _has_falls(result) else math.inf
+    judged = [sample for sample in samples if result.judged_from <= sample.iteration <= end]
+    levels = [(getattr(s, result.signal) or 0) - rate * s.iteration for s in judged]
+    start = statistics.median(levels or [0])
+    return [FittedPoint(s.iteration, round(start + rate * s.iteration), 0) for s in judged]
 
 
 def _has_falls(result: Result) -> bool:

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from memwatch.agent.job.loop import JobLoop
-from memwatch.judge.thresholds import FEWEST_LATE_SAMPLES
+from memwatch.judge.trend import FEWEST_LATE_SAMPLES
 from memwatch.model import Sample
 
 

@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import memwatch
-from memwatch.judge import thresholds
 from memwatch.judge.conclusion import conclude
-from memwatch.judge.rate import theil_sen
+from memwatch.judge.rate import fit_rate
 from memwatch.judge.stopping import StoppingRule
 from memwatch.model import Environment, Sample
 from memwatch.model.events import Ended, LoopEnded, LoopStarted, Sampled, Soaked, Started
@@ -99,8 +98,9 @@ def test_only_the_judge_assigns_a_verdict():
 
 
 @given(st.lists(st.integers(0, 50), min_size=3, max_size=40).filter(lambda y: len(set(y)) > 1))
-def test_the_slope_and_its_interval_are_those_of_scipy(values):
+def test_the_slope_is_that_of_scipy_and_its_error_is_no_smaller(values):
     y = np.array(values, float)
     x = np.arange(len(y)) ** 1.5
-    theirs = stats.theilslopes(y, x, alpha=thresholds.CONFIDENCE)
-    assert theil_sen(x, y) == pytest.approx((theirs.slope, theirs.low_slope, theirs.high_slope))
+    ours, theirs = fit_rate(x, y), stats.linregress(x, y)
+    assert ours.value == pytest.approx(theirs.slope)
+    assert ours.error >= theirs.stderr - 1e-6

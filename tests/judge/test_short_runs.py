@@ -17,7 +17,7 @@ def verdict_on(marks, tolerance=0, **signals):
 
 def under_noise():
     noise = random.Random(3)
-    return {"heap": lambda i: 1e5 * i + noise.uniform(0, 1e8), "python_heap": lambda i: 64 * i}
+    return {"heap": lambda i: 2e4 * i + noise.uniform(0, 1e8), "python_heap": lambda i: 64 * i}
 
 
 @pytest.mark.parametrize("calls", [10, 20])

@@ -52,7 +52,7 @@ def test_it_catches_up_after_a_failed_write(tmp_path):
     ("damage", "way_out"),
     [
         (lambda text: text.replace('"iteration":3', '"iteration":"'), "line 7"),
-        (lambda text: text.replace('"format":2', '"format":3'), "upgrade it"),
+        (lambda text: text.replace('"format":3', '"format":4'), "upgrade it"),
         (lambda text: text.partition("\n")[2], "lost its first line"),
     ],
 )

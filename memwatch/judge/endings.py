@@ -1,0 +1,64 @@
+"""Growth that ended before the samples did, because the job's work had ended."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from memwatch.judge.facts import Facts
+from memwatch.model import GARBAGE, SIGNALS, Sample
+
+Prefix = Callable[[Sequence[Sample]], Facts]
+"""Gives the facts about the first samples of the loop."""
+
+_EXIT_SHARE = 1 / 20
+_WORK_SECONDS, _WORK_PROCESSOR_SHARE = 5.0, 0.2
+"""A short level counts as work if it lasts this long and uses this share of a processor."""
+LOADING_LEVEL_SHARE = 1 / 3
+"""Growth was loading if memory then stays level for this share of the time that it grew."""
+
+
+def before_exit(samples: list[Sample]) -> list[Sample]:
+    """Without a fall in the very last samples: a process frees its memory as it exits."""
+    closing = range(len(samples))[-max(2, int(_EXIT_SHARE * len(samples))) - 1 :]
+    peak = max(closing, key=lambda index: samples[index].live)
+    has_fallen = samples[-1].live <= 0.9 * samples[peak].live
+    return samples[: peak + 1] if has_fallen else samples
+
+
+def up_to_the_end_of_work(whole: Facts, prefix: Prefix) -> Facts:
+    """For a loop that counts seconds.
+
+    Growth that lasts until the work ends is a leak, even if it is freed afterwards. Growth that
+    is followed by work at a level is loading.
+    """
+    samples = whole.samples
+    for signal in () if whole.leaking or whole.capped else whole.trends:
+        values = [getattr(sample, signal) or 0 for sample in samples]
+        level, peak = min(values[: values.index(max(values)) + 1]), max(values)
+        gain, near = peak - level, (peak - level) / 50
+        end = next(index for index, value in enumerate(values) if value >= peak - near)
+        after = values[end:]
+        lowest = after.index(min(after))
+        is_flushed = max(after[lowest:]) - after[lowest] > gain / 4
+        if gain <= whole.trends[signal].resolution or len(after) == 1 or is_flushed:
+            continue
+        growth, was_freed = prefix(samples[: end + 1]), after[lowest] - level < gain / 2
+        # Garbage is weighed in bytes. What else it held shows only when the collector frees it.
+        has_garbage = any(cap.kind == GARBAGE for cap in growth.known_caps)
+        was_garbage = was_freed and has_garbage and not SIGNALS[signal].is_memory
+        if not growth.trends or growth.leaking[:1] != [signal] or growth.capped or was_garbage:
+            continue
+        start = max(index for index, value in enumerate(values[:end]) if value <= level + near)
+        if not _is_followed_by_work(samples[start], samples[end], samples[-1], was_freed):
+            return growth
+        if signal in whole.unsettled:
+            return replace(whole, is_followed_by_work=True)
+    return whole
+
+
+def _is_followed_by_work(start: Sample, end: Sample, last: Sample, was_freed: bool) -> bool:
+    growing, level = end.seconds - start.seconds, last.seconds - end.seconds
+    processor = (last.background_seconds or 0) - (end.background_seconds or 0)
+    is_busy = level >= _WORK_SECONDS and processor >= _WORK_PROCESSOR_SHARE * level
+    if was_freed:  # nothing was kept for the work, so there has to be more evidence of it
+        return is_busy and level >= growing
+    return is_busy or level >= LOADING_LEVEL_SHARE * growing

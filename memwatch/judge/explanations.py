@@ -1,0 +1,65 @@
+"""Which of a process's explanations is about the growth that a result reports."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from memwatch.judge.thresholds import SAME_RATE
+from memwatch.model import Diagnosis, Result
+from memwatch.model.events import Explained
+from memwatch.model.journal import Journal, LoopRecord, detail_of
+
+
+def explanation_of(journal: Journal, loop: LoopRecord, result: Result) -> Diagnosis | None:
+    """One from the stretch in which it grew, or from an earlier stretch with the same rate.
+
+    One that was made in another loop of that time has to have the same rate too.
+    """
+    began = next(s.seconds for s in loop.series.samples() if s.iteration >= result.onset)
+    found: list[tuple[tuple[bool, bool], bool, bool, int, Diagnosis]] = []
+    for event in journal.explanations:
+        is_own = (event.process, event.loop) == (loop.started.process, loop.started.loop)
+        is_timely = began <= (event.seconds or 0)
+        diagnosis = event.diagnosis if is_own else _in_unit_of(loop, event, journal)
+        is_alike = diagnosis is not None and _has_the_rate(diagnosis, result)
+        if diagnosis and is_timely + is_own + is_alike >= 2:
+            found.append((detail_of(diagnosis), is_own, is_alike, len(found), diagnosis))
+    return max(found)[-1] if found else None
+
+
+def earlier_cause(journal: Journal, loop: LoopRecord) -> list[str]:
+    """A note on the line that was found before the growth changed, if there is one."""
+    own = (event for event in journal.explanations if event.loop == loop.started.loop)
+    return [
+        f"before that, memory grew at another rate, from {site.file}:{site.line}"
+        for site in [site for event in own for site in event.diagnosis.sites[:1]][-1:]
+    ]
+
+
+def _has_the_rate(diagnosis: Diagnosis, result: Result) -> bool:
+    traced = sum(leak.bytes_per_iteration for leak in diagnosis.leaks)
+    rates = (traced, traced / (diagnosis.explained_share or 1))
+    now = result.bytes_per_iteration
+    return any(rate < SAME_RATE * now and now < SAME_RATE * rate for rate in rates)
+
+
+def _in_unit_of(loop: LoopRecord, event: Explained, journal: Journal) -> Diagnosis | None:
+    other = journal.loops.get((event.process, event.loop))
+    is_before_the_end = (event.seconds or 0) <= loop.period[1] + 2 * loop.pace
+    if not (other and other.latest and other.pace and is_before_the_end):
+        return None
+    scaled: Diagnosis = _scaled(event.diagnosis, loop.pace / other.pace)
+    return scaled
+
+
+def _scaled(value: Any, factor: float) -> Any:
+    if isinstance(value, list):
+        return [_scaled(item, factor) for item in value]
+    if not isinstance(value, Struct):
+        return value
+    fields = {
+        name: field * factor if field and name.endswith("per_iteration") else _scaled(field, factor)
+        for name, field in asdict(value).items()
+    }
+    return replace(value, **fields)

@@ -1,0 +1,139 @@
+"""What the user is told about a job's growth while it runs, and when that is taken back."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from memwatch.model import Result
+from memwatch.model.events import Noted
+from memwatch.model.journal import ChildRecord, LoopKey
+from memwatch.reports.text import one_line
+from memwatch.reports.wording import plain_text
+from memwatch.session.recording import Recording
+from memwatch.units import format_duration
+
+Kind = Literal["suspected", "confirmed", "explained", "near_limit", "withdrawn"]
+
+_LEAST_SECONDS_TO_REPEAT = 60.0
+"""With less time left than this, there is none to act on another warning."""
+
+
+class Alert(NamedTuple):
+    kind: Kind
+    process: int
+    """Its number in the journal."""
+    result: Result
+
+
+@dataclass
+class _Warning:
+    key: LoopKey
+    at: float
+    """The time in the job at which it was first given."""
+    is_confirmed: bool
+    has_cause: bool
+    seconds_left: float
+    """Until the limit, when the user was last warned."""
+    is_leak: bool
+    """The other kind of warning is of a cap that lies beyond the memory limit."""
+
+
+class Alerts:
+    """Children with the same role share their warnings."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._journal = recording, recording.journal
+        self._warnings: dict[LoopKey | str, _Warning] = {}
+        self.listeners: list[Callable[[Alert], None]] = []
+        """Each hears of every alert. They must neither wait nor raise."""
+
+    @property
+    def are_standing(self) -> bool:
+        return bool(self._warnings)
+
+    def is_standing(self, key: LoopKey) -> bool:
+        return any(warning.key == key for warning in self._warnings.values())
+
+    def warn(self, key: LoopKey, result: Result, doubt: str) -> None:
+        """Warns once, again when it is sure or has a new cause, and as the time left halves."""
+        child = self._journal.children.get(key[0])
+        subject = child.started.role if child else key
+        old = self._warnings.get(subject)
+        new = _Warning(
+            key,
+            old.at if old else self._journal.seconds,
+            is_confirmed=not doubt or bool(old and old.is_confirmed),
+            has_cause=bool(result.diagnosis and result.diagnosis.leaks),
+            seconds_left=result.forecast.seconds if result.forecast else math.inf,
+            is_leak=result.verdict != "bounded",
+        )
+        if not (kind := _news(old, new)):
+            if old and old.key == key:  # a cause that no longer fits the rate is sought again
+                old.has_cause = new.has_cause
+            return
+        self._warnings[subject] = new
+        result = self._named(key, result)
+        text = plain_text(result, brief=True)
+        if kind == "suspected":
+            headline = one_line(f"growing  {result.name}  {result.summary}")
+            rows = text.splitlines()[1:]
+            text = "\n".join([headline, *rows, f"  This is not called a leak yet: {doubt}."])
+        say(text)
+        self._tell(Alert(kind, key[0], result))
+
+    def reconsider(self, key: LoopKey, result: Result) -> None:
+        """Withdraws the warning about a loop if its samples now pass."""
+        for subject, warning in list(self._warnings.items()):
+            if warning.key == key and not (result.exit_code or result.forecast):
+                self._withdraw(subject, self._named(key, result))
+
+    def settle(self, final: Result) -> None:
+        """Withdraws every warning that the verdict on the whole job does not bear out."""
+        for subject, warning in list(self._warnings.items()):
+            if warning.is_leak and final.verdict != "leak":
+                self._withdraw(subject, final)
+        self._warnings.clear()
+
+    def _withdraw(self, subject: LoopKey | str, result: Result) -> None:
+        warning = self._warnings.pop(subject)
+        what = "leak warning" if warning.is_confirmed and warning.is_leak else "notice of growth"
+        when = format_duration(warning.at)
+        say(one_line(f"withdrawn  {result.name}  the {what} at {when}; now: {result.summary}"))
+        self._recording.add(Noted(f"the {what} at {when} was withdrawn"))
+        if warning.is_confirmed:
+            self._tell(Alert("withdrawn", warning.key[0], result))
+
+    def _named(self, key: LoopKey, result: Result) -> Result:
+        child = self._journal.children.get(key[0])
+        return replace(result, name=f"{result.name}, {name_of(child)}") if child else result
+
+    def _tell(self, alert: Alert) -> None:
+        for listener in self.listeners:
+            listener(alert)
+
+
+def _news(old: _Warning | None, new: _Warning) -> Kind | None:
+    has_new_cause = old is not None and new.has_cause > old.has_cause
+    if not new.is_confirmed:
+        return "suspected" if old is None or has_new_cause else None
+    if old is None or not old.is_confirmed or new.is_leak > old.is_leak:
+        return "confirmed" if new.is_leak else "near_limit"
+    if has_new_cause:
+        return "explained"
+    is_nearer = new.seconds_left < old.seconds_left / 2
+    return "near_limit" if is_nearer and old.seconds_left > _LEAST_SECONDS_TO_REPEAT else None
+
+
+def name_of(child: ChildRecord) -> str:
+    return f"{child.started.role} {child.started.pid}"
+
+
+def say(text: str) -> None:
+    """Prints on a line of its own, because a progress bar may be in the middle of one."""
+    with contextlib.suppress(OSError, ValueError):
+        print(f"\nmemwatch: {text}", file=sys.stderr, flush=True)
