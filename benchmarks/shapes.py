@@ -1,8 +1,18 @@
 """Simulated memory curves whose truth is known, each a random mix of a trend and other shapes."""
 
+import io
 from typing import NamedTuple
 
 import numpy as np
+
+from memwatch.judge.conclusion import conclude
+from memwatch.model import Environment, Instrument, Sample
+from memwatch.model.events import Ended, LoopStarted, Sampled, Started
+from memwatch.model.journal import Journal
+from memwatch.model.options import Options
+from memwatch.session.log_diagnosis import diagnose_log
+from memwatch.sources.logs.curves import Choices
+from memwatch.sources.logs.reader import LogReader
 
 MIB = 1 << 20
 
@@ -142,8 +152,39 @@ def curve(rng, iterations, extras):
     return Curve(" + ".join([trend, *others]), iterations, total, rate)
 
 
+def watched(made):
+    """The result for a job with these samples."""
+    options = Options().updated(tolerance="1%")
+    journal = Journal(Started.of("job", made.name, options, Environment(python="3")))
+    journal.add(LoopStarted(1, "call", "calls", Instrument("glibc", 4096, signals=("heap",))))
+    for at, size in zip(made.iterations.tolist(), made.bytes.tolist(), strict=True):
+        journal.add(Sampled(1, Sample(iteration=at, seconds=at / 10, rss=size, heap=size)))
+    journal.add(Ended(at / 10, 0))
+    return conclude(journal, options)
+
+
+def exported(made):
+    """The result of `diagnose` for a CSV file with a row for each minute."""
+    rows = (f"{60 * at},{size}\n" for at, size in zip(made.iterations, made.bytes, strict=True))
+    file = io.BytesIO("".join(["seconds,rss_bytes\n", *rows]).encode())
+    started = Started.of("log", made.name, Options(), Environment(python="3"))
+    (result,) = diagnose_log(LogReader(file, started, Choices()), Options())
+    return result
+
+
+SOURCES = {"watch": (watched_iterations, watched), "diagnose": (exported_iterations, exported)}
+
+
+def judged(source, extras, seed, count):
+    """Each curve, with its result."""
+    iterations, judge = SOURCES[source]
+    for number in range(count):
+        rng = np.random.default_rng([seed, extras, number])
+        made = curve(rng, iterations(rng), extras)
+        yield made, judge(made)
+
+
 def outcome(result, rate):
-    """`rate` is in the result's unit."""
     if result.verdict not in ("leak", "clean", "bounded"):
         return "no answer"
     if rate == 0:

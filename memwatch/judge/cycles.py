@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memwatch.judge.rate import Values
+from memwatch.judge.rate import Values, fit_rate
 from memwatch.judge.regression import term_cost
 
 _FEWEST_CYCLES = 2.5
 _FEWEST_POINTS = 24
+_FREQUENCIES = 129
 
 
 class Cycle(NamedTuple):
@@ -52,7 +53,8 @@ def _explained(waves: Values, y: Values) -> Values:
 
 def exact_cycle(x: Values, y: Values, frequency: float) -> Cycle:
     """Tries periods so close together that every point falls on the right side of a tooth."""
-    y, frequencies = y - y.mean(), frequency + np.linspace(-1 / 4, 1 / 4, len(x))
+    y = y - y.mean() - fit_rate(x, y).value * (x - x.mean())
+    frequencies = frequency + np.linspace(-1 / 4, 1 / 4, _FREQUENCIES)
     phases = frequencies[:, None] * x % 1
     order = phases.argsort()
     at, folded = np.take_along_axis(phases, order, 1), y[order]
@@ -61,6 +63,10 @@ def exact_cycle(x: Values, y: Values, frequency: float) -> Cycle:
     products = (at * folded).sum(1, keepdims=True) + folded.cumsum(1)
     sums = at.sum(1, keepdims=True) + moved
     powers = np.square(at).sum(1, keepdims=True) + 2 * at.cumsum(1) + moved - sums**2 / count
+    # An unknown slope beside the sawtooth takes its part of that power.
+    along = (x - x.mean())[order]
+    sloping = (at * along).sum(1, keepdims=True) + along.cumsum(1)
+    powers -= sloping**2 / np.square(along[0]).sum()
     teeth = products**2 / np.maximum(powers, 1e-9) / (np.square(y).sum() or 1)
     waves = _explained(np.stack((np.cos(2 * np.pi * phases), np.sin(2 * np.pi * phases))), y)
     is_sawtooth = teeth.max() > waves.max()
@@ -70,5 +76,5 @@ def exact_cycle(x: Values, y: Values, frequency: float) -> Cycle:
     changes = frequencies - frequencies[best]
     fitting = changes[np.ptp(phase + changes[:, None] * x, axis=1) <= 1]
     change = (fitting[0] + fitting[-1]) / 2 if is_sawtooth else 0.0
-    doubt = np.abs(fitting - change).max() + 1 / (2 * count)
+    doubt = np.abs(fitting - change).max() + 1 / (2 * _FREQUENCIES)
     return Cycle(float(frequencies[best] + change), phase + change * (x - 1 / 2), float(doubt))

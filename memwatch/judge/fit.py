@@ -57,7 +57,7 @@ def fit_signal(x: Values, y: Values, resolution: float, tracing: Values | None =
     frequencies = likely_frequencies(fitter.at, sloped - plain.trend, sloped)
     cyclic = [fitter.beside_a_cycle(frequency, plain) for frequency in frequencies]
     # With a wrong period, shifts take the place of the teeth.
-    least, most_shifts = max(resolution, plain.repeating.max() / 2), len(plain.shifted_at) + 2
+    least, most_shifts = max(resolution, np.median(plain.repeating)), len(plain.shifted_at) + 2
     cyclic = [f for f in cyclic if f.repeating.max() > least and len(f.shifted_at) <= most_shifts]
     return min([plain, *cyclic], key=lambda fit: fit.score)
 
@@ -100,7 +100,10 @@ class _Fitter:
         rest = _Fitter(
             self._x, self._y - gathered, self._resolution + slack / 2, self.level.tracing
         )
-        return replace(rest.fit(), y=self._y, repeating=gathered, slack=slack)
+        fit = replace(rest.fit(), y=self._y, repeating=gathered, slack=slack)
+        # Where the samples are too far apart for the teeth, some flushes are not recognized.
+        missed = np.abs(np.diff(fit.shifts) + np.median(sizes)) < np.median(sizes) / 4
+        return None if missed.any() else fit
 
     def beside_a_cycle(self, frequency: float, without: Fit) -> Fit:
         """The period is sought twice, the second time on a trend that was fitted beside it."""
@@ -119,8 +122,10 @@ class _Fitter:
         drifting = [wave * (self.at - 1 / 2) for wave in waves]
         fit = self.fit([cycle.phase, *waves, *drifting], Axis(cycle.phase))
         tooth = abs(fit.repeating[cycle.phase.argmax()] - fit.repeating[cycle.phase.argmin()])
-        score = fit.score + 2.5 * term_cost(len(self.at))
-        return replace(fit, score=score, slack=float(tooth * cycle.doubt))
+        score = fit.score + 4 * term_cost(len(self.at))  # for its period, its phase and its shape
+        # A shift by one tooth may be a point on the wrong side of it, and then the period is off.
+        is_off = (np.abs(np.abs(np.diff(fit.shifts)) - tooth) < tooth / 10).any()
+        return replace(fit, score=score, slack=float(tooth * (1 / 2 if is_off else cycle.doubt)))
 
     def fit(
         self,

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from memwatch.judge.rate import Indexes, Values
 
-_CLEAR = 8
-"""A jump or a spike is this many times the usual move from one sample to the next."""
+_CLEAR = 5
+"""A jump is this many times what three quarters of the moves between samples stay under."""
+_SPIKE = 8
+"""A spike is this many times the median move."""
 RECURRING = 4
 """Fewer jumps of a similar size can be one-time costs."""
 _SIMILAR = 2.5
@@ -21,7 +23,7 @@ _FLUSH_SLACK = 1.2
 
 def without_spikes(y: Values, resolution: float) -> NDArray[np.bool_]:
     """Which points to keep: all but the few in a row that lie far from those on both sides."""
-    reach = min(5, len(y) // _CLEAR)
+    reach = min(5, len(y) // 8)
     if reach < 2:  # a median of so few would take real moves for spikes
         return np.ones(len(y), bool)
     moves = np.diff(y)
@@ -29,7 +31,7 @@ def without_spikes(y: Values, resolution: float) -> NDArray[np.bool_]:
     windows = sliding_window_view(np.pad(moves, reach), reach)
     way = np.sign(far)[:, None]
     there, back = (way * windows[: len(y)]).max(1), (-way * windows[reach:]).max(1)
-    is_far = np.abs(far) > max(resolution, _CLEAR * np.median(np.abs(moves)))
+    is_far = np.abs(far) > max(resolution, _SPIKE * np.median(np.abs(moves)))
     return np.asarray(~(is_far & (np.minimum(there, back) > np.abs(far) / 2)))
 
 
@@ -41,7 +43,9 @@ class Jumps:
         self.drift = np.append(0, _running_median(gains / gaps, 2, "reflect") * gaps)
         """The move into each point that the slope around it accounts for."""
         self.sizes = np.append(0, gains) - self.drift
-        least = np.full(len(x), max(resolution, _CLEAR * float(np.median(np.abs(self.sizes)))))
+        least = np.full(
+            len(x), max(resolution, _CLEAR * float(np.quantile(np.abs(self.sizes), 3 / 4)))
+        )
         least[list(known)] = resolution
         self._rises = np.flatnonzero(self.sizes > least)
         self._falls = np.flatnonzero(self.sizes < -least)

@@ -132,7 +132,7 @@ class _Reader:
         early, late = (self._rate_of(self._window[half]) for half in halves_of(x))
         # A series that seldom comes down has little noise, however far it is from a line.
         jump = np.abs(np.diff(self._fit.lasting[self._window]) - rate.value * np.diff(x)).max()
-        noise = self._swing + self._resolution / 2 + (0 if self._has_only_slowed() else jump)
+        noise = self._swing + self._resolution / 8 + (0 if self._has_only_slowed() else jump)
         hopeful = late.value + min(2 * (early.error + late.error), 2 * noise / np.ptp(x))
         ratio = hopeful / early.value if early.value > 0 else 1
         aged = (3 * x[0] + x[-1]) / (x[0] + 3 * x[-1])

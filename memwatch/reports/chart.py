@@ -138,7 +138,7 @@ def _draw_fit(result: Result, axes: Axes, samples: list[Sample], base: int, scal
         return
     x, level, repeating = np.array(fit, float).T
     level, since = (level - base) / scale, np.maximum(0, x - result.judged_from) / scale
-    axes.plot(x, level, color=_FIT, linestyle="--", linewidth=1.2, label="fitted trend")
+    axes.plot(x, level, color=_FIT, linestyle="--", linewidth=1.2, label="fitted rate")
     if repeating.any():
         top = level + repeating / scale
         axes.fill_between(x, level, top, color=_LIVE, alpha=0.15, linewidth=0, label="repeats")

@@ -1,0 +1,44 @@
+"""A quick part of benchmarks/generated.py, and what the fit must do whatever the shape."""
+
+import runpy
+from collections import Counter
+
+import made
+import pytest
+
+from memwatch.judge.verdict import judge
+
+
+@pytest.mark.parametrize("source", ["watch", "diagnose"])
+def test_generated_curves_get_their_true_verdict(repository, source):
+    shapes = runpy.run_path(str(repository / "benchmarks" / "shapes.py"))
+    found = Counter(
+        shapes["outcome"](result, curve.rate)
+        for extras in (0, 1)
+        for curve, result in shapes["judged"](source, extras, 0, 40)
+    )
+    assert found["false alarm"] + found["miss"] <= 1 and found["right"] >= 72, found
+
+
+def verdict_on(heap):
+    return judge("made", made.samples(heap=heap), made.EXACT)
+
+
+@pytest.mark.parametrize("period", [700, 3100, 9000])
+def test_a_leak_far_smaller_than_a_sawtooth_is_found_at_its_rate(period):
+    result = verdict_on(lambda i: 1e8 * (i % period) / period + 1000 * i)
+    assert result.verdict == "leak"
+    assert result.interval[0] < 1000 < result.interval[1] < 1300
+
+
+@pytest.mark.parametrize("at", [5000, 20_000, 36_000])
+def test_one_release_does_not_hide_a_leak(at):
+    result = verdict_on(lambda i: 1000 * i + 1e8 * (i < at))
+    assert (result.verdict, result.bytes_per_iteration) == ("leak", pytest.approx(1000))
+
+
+def test_the_fit_of_the_result_has_the_trend_apart_from_what_repeats():
+    result = verdict_on(lambda i: 1e4 * (i % 5000) + 1000 * i)
+    for point in result.fit:
+        assert point.level == pytest.approx(made.BASE + 1000 * point.iteration, abs=3e6)
+        assert point.repeating == pytest.approx(1e4 * (point.iteration % 5000), abs=3e6)

@@ -1,0 +1,116 @@
+"""What holds for a process as a whole: its tolerance, its explanations, and its traced stretch."""
+
+import made
+import pytest
+from msgspec.structs import replace
+
+from memwatch.model import Cap, Diagnosis, Leak, Site
+from memwatch.model.events import Capped, Explained, LoopStarted, Noted, Sampled
+from memwatch.session.opening import open_run
+
+KB, MB = 1000, 1_000_000
+
+
+@pytest.fixture
+def job(tmp_path):
+    return made.Job(tmp_path / "job.jsonl")
+
+
+def cause(line, rate):
+    sites = [Site(file="job.py", line=line, bytes_per_iteration=rate)]
+    leak = Leak(fingerprint=str(line), bytes_per_iteration=rate, share=1, sites=sites)
+    return Diagnosis(sites=sites, leaks=[leak], explained_share=1)
+
+
+def go_on(job, marks, gain, loop=0, **fields):
+    for job.now in marks:
+        job.add(Sampled(loop, replace(job.sample(gain(job.now), job.now), **fields)))
+
+
+@pytest.mark.parametrize(
+    ("phases", "kept", "verdict"), [(6, 1, "leak"), (2, 1, "clean"), (6, 0, "clean")]
+)
+def test_phases_share_the_tolerance_for_what_they_keep(job, phases, kept, verdict):
+    for phase in range(phases):
+        job.loop("second", range(11), lambda s, before=10 * phase * kept: 400 * KB * (before + s))
+    result = job.result()
+    assert result.verdict == verdict
+    assert result.bytes_per_iteration == pytest.approx(400 * KB)
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(20 * MB, "clean"), (200 * MB, "bounded")])
+def test_a_large_gain_is_not_clean_because_a_small_one_goes_on(job, gain, verdict):
+    job.loop("call", range(0, 1000, 10), lambda call: KB * call + gain * min(1, call / 300))
+    result = job.result()
+    assert result.verdict == verdict
+    assert verdict == "clean" or result.bounded_bytes == pytest.approx(gain, rel=0.05)
+
+
+def test_a_large_gain_between_two_level_loops_is_not_clean(job):
+    job.loop("epoch", range(20), lambda _: 0)
+    job.loop("epoch", range(20), lambda _: 200 * MB)
+    result = job.result()
+    assert (result.verdict, result.bounded_bytes) == ("bounded", 200 * MB)
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(2000, "bounded"), (600, "leak")])
+def test_a_cap_explains_no_more_than_it_can_hold(job, limit, verdict):
+    job.loop("call", range(0, 1001, 10), lambda call: 45 * KB * call)
+    job.add(Capped(0, 500, [Cap("log", "deque", 500, limit, 1, 45 * KB, False)]))
+    assert job.result().verdict == verdict
+
+
+def test_a_cap_does_not_hide_what_was_gained_beside_it(job):
+    job.loop("call", range(0, 1001, 10), lambda call: 20 * KB * call + 300 * MB * (call > 400))
+    job.add(Capped(0, 500, [Cap("log", "deque", 500, 2000, 1, 20 * KB, False)]))
+    result = job.result()
+    assert (result.verdict, result.bounded_bytes) == ("bounded", pytest.approx(340 * MB, rel=0.01))
+
+
+def two_leaks(second):
+    return 500 * KB * min(second, 14) + 3 * MB * max(0, second - 20)
+
+
+@pytest.mark.parametrize("is_explained_again", [False, True])
+def test_a_second_leak_does_not_get_the_line_of_the_first(job, is_explained_again):
+    job.add(LoopStarted(0, "second", "seconds", made.EXACT))
+    go_on(job, range(10), two_leaks)
+    job.add(Explained(0, cause(8, 500 * KB)))
+    go_on(job, range(10, 46), two_leaks)
+    if is_explained_again:
+        job.add(Explained(0, cause(10, 3 * MB)))
+    result = job.result()
+    assert result.bytes_per_iteration == pytest.approx(3 * MB)
+    if is_explained_again:
+        assert [site.line for site in result.diagnosis.sites] == [10]
+    else:
+        assert result.diagnosis is None and any("job.py:8" in note for note in result.notes)
+    job.path.write_bytes(b"")
+    job._rewrite()
+    assert open_run(job.path).results == [result]
+
+
+def test_an_explanation_is_kept_when_another_loop_gives_the_unit(job):
+    job.loop("batch", range(0, 600, 5), lambda batch: MB * batch, pace=0.1)
+    job.add(Explained(0, cause(17, MB)))
+    job.loop("epoch", range(9), lambda epoch: 100 * MB * epoch, pace=10, start=0)
+    result = job.result()
+    assert (result.unit, result.diagnosis.sites[0].line) == ("epoch", 17)
+    assert result.diagnosis.leaks[0].bytes_per_iteration == pytest.approx(100 * MB)
+
+
+@pytest.mark.parametrize(("rate", "verdict"), [(500 * KB, "leak"), (0, "bounded")])
+def test_what_tracing_allocates_is_no_part_of_the_rate(job, rate, verdict):
+    job.add(LoopStarted(0, "call", "calls", made.EXACT))
+    go_on(job, range(50), lambda call: rate * call)
+    go_on(job, range(50, 70), lambda call: rate * call + 20 * MB + MB * (call - 50), tracing=1)
+    go_on(job, range(70, 100), lambda call: rate * call + 5 * MB, tracing=2)
+    result = job.result()
+    assert result.verdict == verdict
+    assert result.bytes_per_iteration == pytest.approx(rate, abs=KB)
+
+
+def test_a_job_that_was_not_seen_to_its_end_does_not_pass(job):
+    job.loop("epoch", range(20), lambda _: 0)
+    job.add(Noted("watching ended early", ends_watch=True))
+    assert job.result().verdict == open_run(job.path).results[0].verdict == "inconclusive"
