@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from memwatch.judge.thresholds import SAME_RATE
-from memwatch.model import Diagnosis, Result
+from memwatch.model import SIGNALS, Diagnosis, Result
 from memwatch.model.events import Explained
 from memwatch.model.journal import Journal, LoopRecord, detail_of
 
@@ -22,6 +22,8 @@ def explanation_of(journal: Journal, loop: LoopRecord, result: Result) -> Diagno
         is_own = (event.process, event.loop) == (loop.started.process, loop.started.loop)
         is_timely = began <= (event.seconds or 0)
         diagnosis = event.diagnosis if is_own else _in_unit_of(loop, event, journal)
+        if diagnosis and journal.started.source == "job" and SIGNALS[result.signal].is_memory:
+            diagnosis = _lasting_part(diagnosis, result)
         is_alike = diagnosis is not None and _has_the_rate(diagnosis, result)
         if diagnosis and is_timely + is_own + is_alike >= 2:
             found.append((detail_of(diagnosis), is_own, is_alike, len(found), diagnosis))
@@ -35,6 +37,28 @@ def earlier_cause(journal: Journal, loop: LoopRecord) -> list[str]:
         f"before that, memory grew at another rate, from {site.file}:{site.line}"
         for site in [site for event in own for site in event.diagnosis.sites[:1]][-1:]
     ]
+
+
+def _lasting_part(diagnosis: Diagnosis, result: Result) -> Diagnosis | None:
+    """Without the causes that have since been flushed, or have stopped.
+
+    Those were traced at a rate far above the one that lasted.
+    """
+    rate = result.bytes_per_iteration
+    leaks = [leak for leak in diagnosis.leaks if leak.bytes_per_iteration < 2 * SAME_RATE * rate]
+    if len(leaks) == len(diagnosis.leaks):
+        return diagnosis
+    if not leaks:
+        return None
+    traced = sum(leak.bytes_per_iteration for leak in leaks)
+    sites = {(site.file, site.line): site for leak in reversed(leaks) for site in leak.sites}
+    return replace(
+        diagnosis,
+        leaks=[replace(leak, share=leak.bytes_per_iteration / max(rate, traced)) for leak in leaks],
+        sites=sorted(sites.values(), key=lambda site: -site.bytes_per_iteration),
+        retained_by=next((leak.holder.path for leak in leaks if leak.holder), []),
+        explained_share=min(1.0, traced / rate),
+    )
 
 
 def _has_the_rate(diagnosis: Diagnosis, result: Result) -> bool:

@@ -84,7 +84,9 @@ class _Fitter:
     def beside_flushes(self) -> Fit | None:
         """With memory that gathers from each flush to the next, however uneven they are."""
         jumps = self._jumps
-        flushes = np.setdiff1d(jumps.flushes(), self._tracing_changes)
+        flushes = np.array(
+            [at for at in jumps.flushes() if not self._may_be_a_tracers(at)], np.intp
+        )
         if not len(flushes):
             return None
         times, sizes = (self.at[flushes - 1] + self.at[flushes]) / 2, -jumps.sizes[flushes]
@@ -104,6 +106,12 @@ class _Fitter:
         # Where the samples are too far apart for the teeth, some flushes are not recognized.
         missed = np.abs(np.diff(fit.shifts) + np.median(sizes)) < np.median(sizes) / 4
         return None if missed.any() else fit
+
+    def _may_be_a_tracers(self, fall: int) -> bool:
+        """A tracer that ends frees its tables, but no more than came while it ran."""
+        changes = self._tracing_changes
+        began = changes[changes < fall][-1] if fall in changes[1:] else fall
+        return bool(fall in changes and self._y[fall] >= self._y[began - 1])
 
     def beside_a_cycle(self, frequency: float, without: Fit) -> Fit:
         """The period is sought twice, the second time on a trend that was fitted beside it."""

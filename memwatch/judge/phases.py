@@ -48,10 +48,12 @@ def judge_phases(journal: Journal, tolerance: Tolerance) -> list[JudgedPhase]:
         journal, judges, [part_of(tolerance, gain / sum(gains) or 1) for gain in gains]
     )
     note = f"{len(growing)} phases share the tolerance; together they gained {format_size(kept)}"
-    return [
-        phase._replace(result=replace(phase.result, notes=[*phase.result.notes, note]))
-        for phase in shared
-    ]
+
+    def noted(result: Result) -> Result:
+        job = result.job and replace(result.job, tolerance_share=tolerance.share)
+        return replace(result, job=job, notes=[*result.notes, note])
+
+    return [phase._replace(result=noted(phase.result)) for phase in shared]
 
 
 def _judged(journal: Journal, judges: list[LoopJudge], parts: list[Tolerance]) -> list[JudgedPhase]:

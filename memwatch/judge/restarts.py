@@ -47,7 +47,9 @@ def with_falls(
         findings = replace(findings, restarts=len(log.falls))
         return _across_restarts(replace(whole, log=findings), runs, restarts, resolution)
     leaking = [run for run in runs if run.result.verdict == "leak"]
-    if whole.verdict == "leak" or 2 * _length(leaking) <= _length(runs):
+    # A lone fall that the fit took for a level shift has freed something else, such as a temporary.
+    is_a_shift = len(log.falls) == 1 and not (signs or any(point.repeating for point in whole.fit))
+    if whole.verdict == "leak" or is_a_shift or 2 * _length(leaking) <= _length(runs):
         return whole
     run, size = _typical(leaking), statistics.median(f.before - f.after for f in log.falls)
     times = "once" if len(log.falls) == 1 else counted(len(log.falls), "time")

@@ -28,7 +28,8 @@ def verdict_on(heap):
 def test_a_leak_far_smaller_than_a_sawtooth_is_found_at_its_rate(period):
     result = verdict_on(lambda i: 1e8 * (i % period) / period + 1000 * i)
     assert result.verdict == "leak"
-    assert result.interval[0] < 1000 < result.interval[1] < 1300
+    assert result.bytes_per_iteration == pytest.approx(1000, rel=0.25)
+    assert result.interval[0] < 1000 < result.interval[1]
 
 
 @pytest.mark.parametrize("at", [5000, 20_000, 36_000])

@@ -114,3 +114,25 @@ def test_a_job_that_was_not_seen_to_its_end_does_not_pass(job):
     job.loop("epoch", range(20), lambda _: 0)
     job.add(Noted("watching ended early", ends_watch=True))
     assert job.result().verdict == open_run(job.path).results[0].verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("saw_both", [True, False])
+def test_a_buffer_that_was_traced_before_its_first_flush_is_not_the_cause(job, saw_both):
+    def gain(call):
+        return 4 * MB * (call % 50) + 300 * KB * call
+
+    job.add(LoopStarted(0, "call", "calls", made.EXACT))
+    go_on(job, range(30), gain)
+    buffer, kept = cause(13, 4 * MB), cause(17, 300 * KB)
+    job.add(Explained(0, replace(buffer, leaks=buffer.leaks + kept.leaks * saw_both)))
+    go_on(job, range(30, 300), gain)
+    found = job.result().diagnosis or Diagnosis()
+    assert (found.sites, len(found.leaks)) == (kept.sites * saw_both, saw_both)
+
+
+def test_a_flush_counts_although_tracing_ended_between_the_same_samples(job):
+    job.add(LoopStarted(0, "call", "calls", made.EXACT))
+    go_on(job, range(20), lambda call: MB * call)
+    go_on(job, range(20, 50), lambda call: MB * call, tracing=1)
+    go_on(job, range(50, 70), lambda call: MB * (call - 50), tracing=2)
+    assert job.result().exit_code == 0
