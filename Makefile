@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install -q $(PIP_FLAGS)
+# The tests start hundreds of processes, each of which would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
 BENCHMARKS := speed verdicts false_alarms calibration explanations gate logs \
 	watch_programs watch_overhead process_overhead peak_overhead peaks soak_throughput torch_speed bisect_speed
 # The other keras.* scenarios show the same leak as this one, and take far longer to fingerprint.
@@ -15,14 +18,17 @@ run: .venv/.run
 	$(BIN)/memwatch run --all --report reports/latest
 
 # Many tests wait for a job that sleeps, so three of them keep two cores busy.
+# tests/conftest.py puts the longest files first.
+PYTEST := $(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
+
 test: .venv/.dev
-	$(BIN)/pytest -q -n 3 --dist loadfile -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: .venv/.dev environments
-	$(BIN)/pytest -q -n 3 --dist loadfile
+	$(PYTEST) --durations 25
 
 test-environments: .venv/.dev environments
-	$(BIN)/pytest -q -n 3 --dist loadfile -m slow tests/environments
+	$(PYTEST) -m slow tests/environments
 
 # The oldest pair is among the tests. On the newest pair, the whole built-in suite must pass.
 test-versions: test-environments $(OTHERS)/newest/.made
@@ -52,22 +58,32 @@ $(OTHERS)/torch-jax/.made: PAIR := 3.11 jax keras
 
 # tf_keras asks for `tensorflow`, which would be laid over tensorflow-cpu.
 $(OTHERS)/tensorflow-2.16/.made: THEN := --no-deps tf_keras==2.16.0
-# With pip, whose settings can point to a CPU build. The old pytest is for the plugin's test.
-$(OTHERS)/torch-jax/.made: THEN := torch==2.13.0 pytest==7.2.2 pluggy==1.0.0
+# With pip's settings, which can point to a CPU build. The old pytest is for the plugin's test.
+$(OTHERS)/torch-jax/.made: THEN := torch==2.13.0 torchmetrics pandas pytest==7.2.2 pluggy==1.0.0
+
+# uv is several times quicker, and can be given this one setting of pip's.
+WITH_PIP = $(BIN)/pip --python $(@D) install -q --no-compile
+WITH_UV = $(BIN)/uv pip install -q --python $(@D) $(PIP_FIND_LINKS:%=--find-links %)
 
 $(OTHERS)/%/.made: | .venv/.dev
 	$(BIN)/uv venv -q --clear --no-project --python $(firstword $(PAIR)) $(@D)
 	$(BIN)/uv pip install -q --python $(@D) $(wordlist 2,9,$(PAIR))
-	$(if $(THEN),$(BIN)/pip --python $(@D) install -q --no-compile $(THEN))
+	$(if $(THEN),$(if $(PIP_FIND_LINKS),$(WITH_UV),$(WITH_PIP)) $(THEN))
 	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.run: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q $(PIP_FLAGS) -e .
+	$(INSTALL) -e .
 	touch $@
 
-.venv/.dev .venv/.benchmarks: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q $(PIP_FLAGS) -e '.[$*]'
+# Only pytest's own process gets SciPy. Keras imports it if it can, which takes a second each time.
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e '.[dev]'
+	$(INSTALL) --upgrade --no-deps --target .venv/references scipy
+	touch $@ .venv/.run
+
+.venv/.benchmarks: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e '.[benchmarks]'
 	touch $@ .venv/.run

@@ -21,8 +21,49 @@ PACKAGE = os.path.dirname(memwatch.__file__) + os.sep
 # A shell ignores Ctrl-C in a job that it starts in the background, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Each of the hundreds of processes that the tests start would otherwise compile its modules again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# The long files come first, so that no core is idle at the end. Those that keep a core busy take
+# turns with those that mostly wait for a job.
+LONGEST_FIRST = (
+    "explain/test_catalogue.py",
+    "environments/test_torch_and_jax.py",
+    "session/test_watch_attach.py",
+    "environments/test_old_tensorflow.py",
+    "session/test_watch_processes.py",
+    "soak/test_soak.py",
+    "session/test_watch_differences.py",
+    "test_packaging.py",
+    "session/test_watch_servers.py",
+    "probes/test_allocators.py",
+    "test_recipes.py",
+    "session/test_watch_loops.py",
+    "session/test_watch_harm.py",
+    "session/test_watch_inside.py",
+    "session/test_watch_by_time.py",
+    "environments/",
+    "session/",
+    "explain/",
+    "bisect/",
+    "cli/",
+    "frameworks/",
+    "testing/",
+    "test_notebook.py",
+    "processes/",
+)
+
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        name = item.nodeid.removeprefix("tests/")
+        places = (place for place, start in enumerate(LONGEST_FIRST) if name.startswith(start))
+        return next(places, len(LONGEST_FIRST))
+
+    items.sort(key=place)
 
 
 class Project:
@@ -117,6 +158,18 @@ def manual_clock():
 def shared_project(tmp_path_factory):
     """For a module whose tests look at one run, since each run imports TensorFlow."""
     return Project(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture(scope="module")
+def own_cache(tmp_path_factory):
+    """memwatch's cache is kept out of the home folder. uv keeps its own."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    uv_cache = subprocess.check_output([sys.executable, "-m", "uv", "cache", "dir"], text=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UV_CACHE_DIR", uv_cache.strip())
+        patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -24,9 +24,5 @@ def packages_of():
 
 
 @pytest.fixture(scope="module", autouse=True)
-def own_cache(tmp_path_factory):
-    """memwatch's cache is kept out of the home folder. uv keeps its own."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("UV_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "uv"))
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
-        yield
+def with_own_cache(own_cache):
+    """Every test here runs another interpreter, whose agent is kept in memwatch's cache."""

@@ -82,7 +82,7 @@ def test_device_memory_is_a_signal(project):
 
 
 @pytest.mark.slow
-def test_large_objects_of_a_free_threaded_python_are_seen(project, python_of):
+def test_large_objects_of_a_free_threaded_python_are_seen(project, python_of, own_cache):
     project.write("p.py", "kept = []\ndef step(): kept.append(b'x' * 100_000)")
     flags = ("--python", python_of("3.14t"), "--epochs", 16, "--iterations", 100, "--no-explain")
     done = project.run("p.py:step", *flags)

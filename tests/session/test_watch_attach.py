@@ -448,7 +448,7 @@ def test_a_child_that_is_forked_as_the_agent_arrives_collects_its_garbage(projec
 
 
 @pytest.mark.slow
-def test_python_3_14_needs_no_gdb(project, start, python_of):
+def test_python_3_14_needs_no_gdb(project, start, python_of, own_cache):
     polling = ANSWERING.replace("in sys.stdin:", "in iter(next_line, ''):")
     next_line = """
 import select, sys
@@ -473,7 +473,9 @@ def next_line():
 
 
 @pytest.mark.slow
-def test_gdb_takes_over_where_the_main_thread_of_python_3_14_waits(project, start, python_of):
+def test_gdb_takes_over_where_the_main_thread_of_python_3_14_waits(
+    project, start, python_of, own_cache
+):
     job = start(ANSWERING, command=[python_of("3.14"), "job.py"])
     before = job.state()
     attach_briefly(project, job)

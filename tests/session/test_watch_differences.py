@@ -203,7 +203,7 @@ def printed(shared_project):
 
 
 @pytest.fixture(scope="module")
-def printed_by_others(shared_project, python_of):
+def printed_by_others(shared_project, python_of, own_cache):
     pythons = {release: python_of(release, is_needed=False) for release in OTHERS}
     pythons = {release: python for release, python in pythons.items() if python}
     empty = shared_project.write("empty.py", "")
