@@ -56,6 +56,10 @@ def _faster(x, rng):
     return x + more * np.maximum(0, x - start), 1 + more
 
 
+def _freed_at_exit(x, rng):
+    return x * (x < rng.uniform(0.96, 0.995)), 1
+
+
 def _records(x, rng):
     sizes = np.maximum.accumulate(rng.beta(2, 3, 10_000))
     return sizes[(x * 9_999).astype(int)], 0
@@ -66,6 +70,7 @@ TRENDS = {
     "late start": _late,
     "second leak": _faster,
     "speeding up": lambda x, rng: (x ** rng.uniform(1.3, 2.5), None),
+    "freed at exit": _freed_at_exit,
     "stairs": _stairs,
     "bursts": _bursts,
     "resized array": _resized,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from memwatch.judge.facts import Facts
-from memwatch.model import GARBAGE, SIGNALS, Sample
+from memwatch.model import FEWEST_EPOCHS, GARBAGE, SIGNALS, Sample
 
 Prefix = Callable[[Sequence[Sample]], Facts]
 """Gives the facts about the first samples of the loop."""
@@ -18,10 +18,13 @@ LOADING_LEVEL_SHARE = 1 / 3
 
 def before_exit(samples: list[Sample]) -> list[Sample]:
     """Without a fall in the very last samples: a process frees its memory as it exits."""
-    closing = range(len(samples))[-max(2, int(_EXIT_SHARE * len(samples))) - 1 :]
-    peak = max(closing, key=lambda index: samples[index].live)
-    has_fallen = samples[-1].live <= 0.9 * samples[peak].live
-    return samples[: peak + 1] if has_fallen else samples
+    since = (1 - _EXIT_SHARE) * samples[-1].iteration
+    first = min(len(samples) - 2, sum(sample.iteration < since for sample in samples))
+    peak = max(range(max(0, first - 1), len(samples)), key=lambda index: samples[index].live)
+    fall = samples[peak].live - samples[-1].live
+    gain = samples[peak].live - samples[min(1, peak)].live
+    has_fallen = fall >= samples[peak].live / 10 or fall >= gain / 2 > 0
+    return samples[: peak + 1] if has_fallen and peak > FEWEST_EPOCHS else samples
 
 
 def up_to_the_end_of_work(whole: Facts, prefix: Prefix) -> Facts:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from memwatch.judge.cycles import Cycle, exact_cycle, likely_frequencies
 from memwatch.judge.jumps import Jumps, without_spikes
-from memwatch.judge.rate import Indexes, Values
+from memwatch.judge.rate import Indexes, Values, fit_rate
 from memwatch.judge.regression import Axis, Regression, term_cost
 
 _MOST_EVEN_POINTS, _POINTS_NEAR_THE_END = 128, 12
@@ -29,6 +29,8 @@ class Fit:
     bent_at: Indexes
     shifted_at: Indexes
     """The first point after each level shift. A shift happens once, and is no part of a rate."""
+    jumped_at: Indexes
+    """Those, and the jumps that were left to the trend because there are several like them."""
     score: float = 0.0
     slack: float = 0.0
     """How far the repeating part may be off, because each fall lies between two samples."""
@@ -57,7 +59,8 @@ def fit_signal(x: Values, y: Values, resolution: float, tracing: Values | None =
     frequencies = likely_frequencies(fitter.at, sloped - plain.trend, sloped)
     cyclic = [fitter.beside_a_cycle(frequency, plain) for frequency in frequencies]
     # With a wrong period, shifts take the place of the teeth.
-    least, most_shifts = max(resolution, np.median(plain.repeating)), len(plain.shifted_at) + 2
+    least = max(resolution, np.median(plain.repeating))
+    most_shifts = len(plain.shifted_at) + (0 if plain.repeating.any() else 2)
     cyclic = [f for f in cyclic if f.repeating.max() > least and len(f.shifted_at) <= most_shifts]
     return min([plain, *cyclic], key=lambda fit: fit.score)
 
@@ -79,7 +82,7 @@ class _Fitter:
         self.at = (x - x[0]) / (x[-1] - x[0])
         self._tracing_changes = np.flatnonzero(np.diff(tracing)) + 1
         none = np.zeros(0, np.intp)
-        self.level = Fit(x, y, tracing, 0 * y + y.mean(), 0 * y, 0 * y, none, none)
+        self.level = Fit(x, y, tracing, 0 * y + y.mean(), 0 * y, 0 * y, none, none, none)
 
     def beside_flushes(self) -> Fit | None:
         """With memory that gathers from each flush to the next, however uneven they are."""
@@ -105,7 +108,11 @@ class _Fitter:
         fit = replace(rest.fit(), y=self._y, repeating=gathered, slack=slack)
         # Where the samples are too far apart for the teeth, some flushes are not recognized.
         missed = np.abs(np.diff(fit.shifts) + np.median(sizes)) < np.median(sizes) / 4
-        return None if missed.any() else fit
+        # A buffer fills again. If memory does not, the fall has freed something for good.
+        last = slice(flushes[-1], None)
+        again = fit_rate(self.at[last], (self._y - fit.shifts)[last])
+        stays_down = len(flushes) == 1 and len(self.at[last]) > 2 and again.high < paces[-1] / 2
+        return None if missed.any() or stays_down else fit
 
     def _may_be_a_tracers(self, fall: int) -> bool:
         """A tracer that ends frees its tables, but no more than came while it ran."""
@@ -156,7 +163,7 @@ class _Fitter:
         if len(lone) == len(fit.shifted_at):
             return fit
         costs[np.setdiff1d(range(count), [*lone, *self._tracing_changes])] = np.inf
-        return self._with_costs(costs, repeating or [], phase)
+        return replace(self._with_costs(costs, repeating or [], phase), jumped_at=fit.shifted_at)
 
     @cached_property
     def _jumps(self) -> Jumps:
@@ -185,5 +192,6 @@ class _Fitter:
             repeating=repeats - repeats.min(),
             bent_at=np.sort(terms[terms // count == bend] - count),
             shifted_at=np.sort(terms[terms // count == shift]),
+            jumped_at=np.sort(terms[terms // count == shift]),
             score=model.score,
         )

@@ -49,6 +49,8 @@ class Jumps:
         least[list(known)] = resolution
         self._rises = np.flatnonzero(self.sizes > least)
         self._falls = np.flatnonzero(self.sizes < -least)
+        self.steps = self._rises[:0]
+        self._set_temporaries_aside()
         self.steps = self._steps()
         """Three or more rises that keep coming at their pace, as those of a resized array do."""
 
@@ -62,6 +64,7 @@ class Jumps:
     def lone_sizes(self) -> Values:
         """The size of each lone jump at its place, and 0 at the others."""
         places = [at for at in (*self._rises, *self._falls) if self.is_lone(self.sizes[at])]
+        places += self._temporaries
         return np.where(np.isin(range(len(self.sizes)), places), self.sizes, 0)
 
     def flushes(self) -> Indexes:
@@ -91,6 +94,17 @@ class Jumps:
         ):
             return falls[:0]
         return np.array(found)
+
+    def _set_temporaries_aside(self) -> None:
+        """A lone fall that takes back one earlier rise is neither a flush nor the end of a step."""
+        self._temporaries: list[int] = []
+        for fall in self._falls:
+            rises, size = self._rises[self._rises < fall], -self.sizes[fall]
+            alike = rises[np.abs(self.sizes[rises] - size) < (_FLUSH_SLACK - 1) * size]
+            if len(alike) and self.is_lone(-size):
+                self._temporaries += [int(alike[-1]), int(fall)]
+                self._rises = self._rises[self._rises != alike[-1]]
+        self._falls = np.setdiff1d(self._falls, self._temporaries)
 
     def _steps(self) -> Indexes:
         # The way up to a spike is no step, and neither is the way back from a dip.

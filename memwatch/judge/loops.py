@@ -30,7 +30,7 @@ class LoopJudge:
     def __init__(self, journal: Journal, loop: LoopRecord) -> None:
         self._journal, self.loop = journal, loop
         self._samples = _from_its_start(loop)
-        has_left = loop.has_ended and journal.started.source == "job"
+        has_left = (loop.has_ended or journal.ended) and journal.started.source == "job"
         self._fitted: dict[int, Facts] = {}
         self._judged = before_exit(self._samples) if has_left else self._samples
         self._planned = None if loop.has_ended else loop.started.planned

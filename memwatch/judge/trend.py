@@ -73,6 +73,7 @@ class _Reader:
     def __init__(self, fit: Fit, lowest: float, resolution: float) -> None:
         self._fit, self._x, self._end = fit, fit.x, float(fit.x[-1])
         self._resolution = float(resolution + fit.slack)
+        self._lowest = lowest
         self._kept = np.flatnonzero(without_spikes(fit.lasting, resolution))
         self._last_piece = self._stretch_before(len(fit.x))
         self._is_late = self._is_new_growth(self._last_piece)
@@ -105,8 +106,8 @@ class _Reader:
         fit = self._fit
         shifts = np.diff(fit.shifts, prepend=0)
         is_the_jobs = np.diff(fit.tracing, prepend=0) == 0
-        level = fit.lasting + np.cumsum(np.maximum(0, shifts) * is_the_jobs)
-        jumps = Jumps(fit.x, level, self._resolution, fit.shifted_at)
+        level = fit.lasting + np.cumsum(shifts * is_the_jobs)
+        jumps = Jumps(fit.x, level, self._resolution, fit.jumped_at)
         if not len(steps := jumps.steps):
             return None
         level = fit.lasting + np.cumsum(shifts * np.isin(range(len(shifts)), steps))
@@ -118,8 +119,13 @@ class _Reader:
         if not (stays and is_notable):
             return None
         trend = replace(self._trend, rate=rate, onset=0, start=int(at[0]), in_steps=True)
-        if len(steps) < RECURRING and not self.steady():
-            return replace(trend, shape="unsettled", doubtful=True)
+        # The steps before these may have been too small to see, if they add up to the same rate.
+        before = (below[0] - self._lowest) / at[0]
+        has_more = rate.value < SAME_RATE * before < SAME_RATE**2 * rate.value
+        if len(steps) < RECURRING and not (has_more or self.steady()):
+            is_even = np.ptp(np.diff(at)) < np.diff(at).min()
+            is_due = self._end - at[-1] > np.diff(at).max()
+            return replace(trend, shape="unsettled", doubtful=True) if is_even > is_due else None
         return replace(trend, shape="growing")
 
     def steady(self) -> Trend | None:
@@ -153,7 +159,9 @@ class _Reader:
         pace = float(
             np.clip(self._slope(last[0], last[-1]), seen.value, seen.value + 2 * seen.error)
         )
-        if pace * (self._end - fit.x[last[0]]) > noise - self._resolution / 2:
+        is_likely = trend.rate.low > 0 and trend.rate.value * (self._end - trend.start) > noise
+        is_likely = is_likely and trend.noisy and pace > trend.rate.value / 2
+        if is_likely or pace * (self._end - fit.x[last[0]]) > noise - self._resolution / 2:
             # A tolerance must not accept a steep late rise because of the level part before it.
             rate = trend.rate._replace(
                 value=max(trend.rate.value, pace), high=max(trend.rate.high, pace)
@@ -206,7 +214,8 @@ class _Reader:
     def _has_shown_enough(self) -> bool:
         """For a stretch of less than half the run."""
         onset = self._trend.onset
-        may_fade = self._has_only_slowed() and onset > 0.55 * self._end
+        latest = 2 / 3 if len(self._fit.bent_at) == 1 else 0.55  # one sharp bend is no fading
+        may_fade = self._has_only_slowed() and onset > latest * self._end
         has_samples = np.sum(self._x >= onset) >= FEWEST_LATE_SAMPLES
         return bool(has_samples and not may_fade and self._passes_earlier(onset))
 
