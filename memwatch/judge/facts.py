@@ -101,12 +101,14 @@ class Facts:
     @cached_property
     def caps(self) -> list[Cap]:
         """Those that take a notable part of the growth."""
+        if not (self.leaking or self.unsettled):
+            return []
         trend = self.trends[self.memory]
         # Once the collector has run, the samples themselves show how much is garbage.
         was_collected = self.leaking and trend.fit.repeating.any()
         return [
             cap
-            for cap in (self.known_caps if self.leaking or self.unsettled else ())
+            for cap in self.known_caps
             if cap.bytes_per_iteration > LEAST_CAP_SHARE * trend.rate.value > 0
             and not (cap.kind == GARBAGE and was_collected)
         ]

@@ -88,3 +88,10 @@ def test_a_second_watcher_is_refused_until_the_first_has_finished(tmp_path):
     assert open_run(first.path).results[0].iterations == 1499
     first.close()
     made.Job(tmp_path / "job.jsonl").close()
+
+
+def test_format_3_opens(repository):
+    (result,) = open_run(repository / "tests" / "samples" / "format-3-recording.jsonl").results
+    assert (result.verdict, result.unit, result.iterations) == ("leak", "second", 44)
+    assert result.diagnosis.retained_by[-1] == "kept", "the cause of its second stretch"
+    assert any(sample.is_traced for sample in result.samples)
