@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from memwatch.judge.facts import Facts
-from memwatch.model import FEWEST_EPOCHS, GARBAGE, SIGNALS, Sample
+from memwatch.model import GARBAGE, SIGNALS, Sample
 
 Prefix = Callable[[Sequence[Sample]], Facts]
 """Gives the facts about the first samples of the loop."""
@@ -16,15 +16,18 @@ LOADING_LEVEL_SHARE = 1 / 3
 """Growth was loading if memory then stays level for this share of the time that it grew."""
 
 
-def before_exit(samples: list[Sample]) -> list[Sample]:
-    """Without a fall in the very last samples: a process frees its memory as it exits."""
+def up_to_the_exit(samples: Sequence[Sample], prefix: Prefix) -> Facts:
+    """A process frees its memory as it exits, so a fall in the very last samples clears no leak."""
     since = (1 - _EXIT_SHARE) * samples[-1].iteration
     first = min(len(samples) - 2, sum(sample.iteration < since for sample in samples))
     peak = max(range(max(0, first - 1), len(samples)), key=lambda index: samples[index].live)
     fall = samples[peak].live - samples[-1].live
     gain = samples[peak].live - samples[min(1, peak)].live
-    has_fallen = fall >= samples[peak].live / 10 or fall >= gain / 2 > 0
-    return samples[: peak + 1] if has_fallen and peak > FEWEST_EPOCHS else samples
+    if fall >= samples[peak].live / 10 or fall >= gain / 2 > 0:
+        before = prefix(samples[: peak + 1])
+        if before.leaking and not any(cap.kind == GARBAGE for cap in before.known_caps):
+            return before
+    return prefix(samples)
 
 
 def up_to_the_end_of_work(whole: Facts, prefix: Prefix) -> Facts:

@@ -1,13 +1,17 @@
 """What is particular to the verdict on an allocation log or a memory curve."""
 
+import dataclasses
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
-from memwatch.judge.endings import before_exit
+from memwatch.judge.endings import up_to_the_exit
+from memwatch.judge.facts import Facts
 from memwatch.judge.forecast import with_forecast
 from memwatch.judge.loops import judge_loop
 from memwatch.judge.restarts import RunBetweenFalls, with_falls
-from memwatch.judge.verdict import judge
-from memwatch.model import LogFindings, Result
+from memwatch.judge.verdict import decide, judge
+from memwatch.model import LogFindings, Result, Sample
 from memwatch.model.events import LogRead
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
@@ -52,11 +56,12 @@ def _with_pairing(result: Result, findings: LogFindings, allocations: int) -> Re
 def _judge_curve(
     journal: Journal, log: LogRead, whole: LoopRecord, parts: list[LoopRecord], tolerance: float
 ) -> Result:
+    def facts_of(samples: Sequence[Sample]) -> Facts:
+        facts = Facts.of(journal.started.name, samples, whole.started.instrument, whole.unit)
+        return dataclasses.replace(facts, tolerance=tolerance)
+
     def judged(loop: LoopRecord) -> Result:
-        samples, instrument = before_exit(loop.series.samples()), whole.started.instrument
-        return judge(
-            journal.started.name, samples, instrument, tolerance=tolerance, unit=whole.unit
-        )
+        return decide(up_to_the_exit(loop.series.samples(), facts_of))
 
     result = replace(judged(whole), log=log.findings)
     if parts:

@@ -1,11 +1,12 @@
 """The verdict on one loop, with its tolerance, its explanation and its forecast."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from memwatch.judge.endings import before_exit, up_to_the_end_of_work
+from memwatch.judge.endings import up_to_the_end_of_work, up_to_the_exit
 from memwatch.judge.explanations import earlier_cause, explanation_of
 from memwatch.judge.facts import Facts
 from memwatch.judge.forecast import with_forecast
@@ -30,16 +31,18 @@ class LoopJudge:
     def __init__(self, journal: Journal, loop: LoopRecord) -> None:
         self._journal, self.loop = journal, loop
         self._samples = _from_its_start(loop)
-        has_left = (loop.has_ended or journal.ended) and journal.started.source == "job"
         self._fitted: dict[int, Facts] = {}
-        self._judged = before_exit(self._samples) if has_left else self._samples
         self._planned = None if loop.has_ended else loop.started.planned
 
     def result(self, tolerance: Tolerance, *, is_followed_by_work: bool = False) -> Result:
         journal, loop = self._journal, self.loop
-        facts = self._facts(self._judged, tolerance)
+        prefix = functools.partial(self._facts, tolerance=tolerance)
         if loop.unit == "second":
-            facts = up_to_the_end_of_work(facts, lambda part: self._facts(part, tolerance))
+            facts = up_to_the_end_of_work(prefix(self._samples), prefix)
+        elif journal.started.source == "job" and (loop.has_ended or journal.ended):
+            facts = up_to_the_exit(self._samples, prefix)
+        else:
+            facts = prefix(self._samples)
         facts = dataclasses.replace(
             facts, is_followed_by_work=is_followed_by_work or facts.is_followed_by_work
         )

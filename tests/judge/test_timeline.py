@@ -143,3 +143,9 @@ def test_a_flush_counts_although_tracing_ended_between_the_same_samples(job):
 def test_a_job_can_be_judged_after_any_number_of_samples(job, unit, samples):
     job.loop(unit, range(samples), lambda at: 50 * MB * at * (at < 5))
     assert job.result().verdict in (("leak", "inconclusive") if samples > 3 else ("inconclusive",))
+
+
+@pytest.mark.parametrize(("rate", "verdict"), [(MB, "leak"), (0, "clean")])
+def test_what_is_freed_as_a_loop_ends_neither_clears_a_leak_nor_makes_one(job, rate, verdict):
+    job.loop("call", range(0, 1001, 10), lambda call: (rate * call + 300 * MB) * (call < 980))
+    assert job.result().verdict == verdict
