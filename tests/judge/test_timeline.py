@@ -141,7 +141,7 @@ def test_a_flush_counts_although_tracing_ended_between_the_same_samples(job):
 @pytest.mark.parametrize("unit", ["second", "call", "epoch"])
 @pytest.mark.parametrize("samples", [1, 2, 3, 4, 5, 6])
 def test_a_job_can_be_judged_after_any_number_of_samples(job, unit, samples):
-    job.loop(unit, range(samples), lambda at: 50 * MB * at * (at < 5))
+    job.loop(unit, range(samples), lambda at: 50 * MB * at)
     assert job.result().verdict in (("leak", "inconclusive") if samples > 3 else ("inconclusive",))
 
 
