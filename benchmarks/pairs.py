@@ -1,9 +1,9 @@
 """Timing a command alone, or two at once on a core each, so that both meet the same machine."""
 
-import contextlib
 import os
 import subprocess
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -24,6 +24,8 @@ class TooMuchMemoryError(Exception):
 class Done(NamedTuple):
     seconds: float
     output: str
+    processor_seconds: float
+    """Of the command, and of every process that it has waited for."""
 
 
 def too_large(pid):
@@ -31,25 +33,37 @@ def too_large(pid):
     return any(size > MOST_BYTES for size in sizes)
 
 
-def output_of(running):
-    while not too_large(running.pid):
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return running.communicate(timeout=2)
-    kill_family(running.pid)
-    raise TooMuchMemoryError(f"stopped at {MOST_BYTES / 2**30:.1f} GiB")
+def kill_if_too_large(pid, ended):
+    while not ended.wait(2):
+        if too_large(pid):
+            kill_family(pid)
+            raise TooMuchMemoryError(f"stopped at {MOST_BYTES / 2**30:.1f} GiB")
 
 
 def alone(command):
-    words = list(map(str, command))
-    with tempfile.TemporaryDirectory() as scratch:
+    words, ended = list(map(str, command)), threading.Event()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        tempfile.TemporaryFile("w+") as output,
+        tempfile.TemporaryFile("w+") as errors,
+        ThreadPoolExecutor(1) as pool,
+    ):
         started = time.monotonic()
-        with subprocess.Popen(
-            words, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-        ) as running:
-            output, errors = output_of(running)
+        running = subprocess.Popen(words, cwd=scratch, stdout=output, stderr=errors)
+        guard = pool.submit(kill_if_too_large, running.pid, ended)
+        try:
+            _, status, usage = os.wait4(running.pid, 0)
+        finally:
+            ended.set()
+        seconds, running.returncode = time.monotonic() - started, os.waitstatus_to_exitcode(status)
+        guard.result()
+        output.seek(0)
+        errors.seek(0)
         if running.returncode:
-            raise subprocess.CalledProcessError(running.returncode, words, output, errors)
-        return Done(time.monotonic() - started, output + errors)
+            raise subprocess.CalledProcessError(
+                running.returncode, words, output.read(), errors.read()
+            )
+        return Done(seconds, output.read() + errors.read(), usage.ru_utime + usage.ru_stime)
 
 
 def side_by_side(first, second, *, swap):

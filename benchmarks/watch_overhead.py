@@ -1,9 +1,14 @@
-"""What `memwatch watch` costs a job: its start, its wall time and its longest pause.
+"""What `memwatch watch` costs a job: its start, its wall and processor time, and its longest pause.
 
-usage: watch_overhead.py [PART]..., from start, clean, leak and pauses. The default is all.
+usage: watch_overhead.py [--pairs N] [start] [clean] [leak] [pauses]. The default is every part.
+
+The two jobs of a pair run at once on a core each, and swap cores from pair to pair. So both
+meet the same machine, and memwatch's own process takes its time from the job's core.
 """
 
+import argparse
 import math
+import os
 import re
 import statistics
 import sys
@@ -12,7 +17,6 @@ import tempfile
 from harness import HERE, MEMWATCH, print_table
 from pairs import alone, side_by_side
 
-ROUNDS = 3
 CONVNET, CALLS = HERE / "programs" / "train_convnet.py", HERE / "programs" / "steady_calls.py"
 PLAIN, WATCHED = [sys.executable], [*MEMWATCH, "watch"]
 
@@ -25,43 +29,47 @@ def convnet_for(seconds):
     return [CONVNET, "--epochs", epochs]
 
 
-def ratio_row(label, pairs, expected, target):
-    assert all(expected in watched.output for _, watched in pairs), pairs[0][1].output[-2000:]
-    ratios = sorted(watched.seconds / plain.seconds for plain, watched in pairs)
-    plain = statistics.median(plain.seconds for plain, _ in pairs)
-    ratio = f"{statistics.median(ratios):.2f} times ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-    return [label, f"{plain:.0f} s", ratio, target]
-
-
-def on_busy_cores(job):
-    return [
-        side_by_side([*PLAIN, *job], [*WATCHED, *job], swap=bool(turn % 2))
-        for turn in range(ROUNDS)
+def ratio_rows(label, job, count, expected, target):
+    pairs = [
+        side_by_side([*PLAIN, *job], [*WATCHED, *job], swap=bool(turn % 2)) for turn in range(count)
     ]
+    right = sum(expected in watched.output for _, watched in pairs)
+    for kind, field in (("wall", "seconds"), ("processor", "processor_seconds")):
+        times = [[getattr(done, field) for done in pair] for pair in pairs]
+        ratios = sorted(watched / plain for plain, watched in times)
+        plain = statistics.median(plain for plain, _ in times)
+        ratio = f"{statistics.median(ratios):.3f} times ({ratios[0]:.3f} to {ratios[-1]:.3f})"
+        yield [
+            f"{label} ({right} of {count} runs said so), {kind} time",
+            f"{plain:.0f} s",
+            ratio,
+            target,
+        ]
 
 
-def start():
+def start(pairs):
+    def median_seconds(command, runs):
+        return statistics.median(alone(command).seconds for _ in range(runs))
+
+    unit = median_seconds([*PLAIN, "-c", "import tensorflow, keras"], 3)
     with tempfile.NamedTemporaryFile(suffix=".py") as empty:
         plain, watched = (
-            statistics.median(alone([*command, empty.name]).seconds for _ in range(9))
-            for command in (PLAIN, WATCHED)
+            median_seconds([*way, empty.name], pairs or 21) for way in (PLAIN, WATCHED)
         )
-    yield ["an empty script", f"{plain:.2f} s", f"{watched - plain:.2f} s more", "0.4 s more"]
+    more = f"{watched - plain:.2f} s more, {(watched - plain) / unit:.3f} of TensorFlow's import"
+    yield ["an empty script", f"{plain:.2f} s", f"{more} ({unit:.1f} s)", "0.06"]
 
 
-def clean():
-    job = [*convnet_for(20), "--keep-last"]
-    pairs = [(alone([*PLAIN, *job]), alone([*WATCHED, *job])) for _ in range(ROUNDS)]
-    yield ratio_row("no leak, alone on the machine", pairs, "memwatch: clean", "1.03")
-    yield ratio_row("no leak, every core busy", on_busy_cores(job), "memwatch: clean", "1.03")
+def clean(pairs):
+    job = [*convnet_for(30), "--keep-last"]
+    return ratio_rows("no leak", job, pairs or 6, "memwatch: clean", "1.03")
 
 
-def leak():
-    pairs = on_busy_cores(convnet_for(150))
-    yield ratio_row("a leak that is explained, every core busy", pairs, "held by", "1.10")
+def leak(pairs):
+    return ratio_rows("a leak that is explained", convnet_for(120), pairs or 2, "held by", "1.10")
 
 
-def pauses():
+def pauses(_):
     for objects, target in ((0, "0.25 s"), (5_000_000, "1 s")):
         outputs = [alone([*command, CALLS, objects]).output for command in (PLAIN, WATCHED)]
         assert "held by" in outputs[1], outputs[1][-2000:]
@@ -70,15 +78,19 @@ def pauses():
         yield [label, *(f"{seconds:.2f} s" for seconds in longest), target]
 
 
-def main(*names):
-    rows = []
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--pairs", type=int)
+    options, rows = parser.parse_args(), []
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed memwatch has its bytecode
     for part in (start, clean, leak, pauses):
-        if part.__name__ in names or not names:
-            for row in part():
+        if part.__name__ in options.parts or not options.parts:
+            for row in part(options.pairs):
                 print(row, file=sys.stderr)
                 rows.append(row)
     print_table(["", "plain", "watched (range)", "target"], rows)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -28,6 +28,8 @@ from memwatch.version import __version__
 _EXIT_USAGE, _EXIT_FAILED = 2, 3
 _EXITS_WITHOUT_AN_ANSWER = (2, 3, 4)
 _EXIT_GIT_SKIP = 125
+_OBJECTS_PER_COLLECTION = 20_000
+"""At Python's default of 700, collections take a tenth of the time of the imports."""
 
 
 @click.group(
@@ -61,6 +63,7 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     with contextlib.suppress(ValueError):  # not on the main thread
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     code = _run_command()
     gc.freeze()  # Python's last collection would take longer than a short command does
     for_git = sys.argv[1:2] == ["run"] and "--git-bisect" in sys.argv

@@ -8,7 +8,7 @@ import psutil
 
 from memwatch.model import Instrument, Sample, SignalName
 from memwatch.probes.allocators import HeapReading, address_space, find_allocator
-from memwatch.probes.mappings import anonymous_bytes
+from memwatch.probes.mappings import MappedFiles, anonymous_bytes
 from memwatch.probes.process import open_descriptors, private_bytes, read_process
 from memwatch.probes.python_heap import (
     PythonHeap,
@@ -50,7 +50,7 @@ class Sampler:
         self.weighs_children = True
         """Whether a sample has the memory of child processes, which is slow to read."""
         self._allocator = find_allocator()
-        self._python_heap = PythonHeap()
+        self._python_heap, self._files = PythonHeap(), MappedFiles()
         self.instrument = self._allocator.instrument if self._allocator else _PSUTIL
 
     def live_bytes(self) -> tuple[int, int]:
@@ -91,6 +91,7 @@ class Sampler:
         native = self._allocator.read() if self._allocator else None
         mapped = self._read("anonymous mappings", lambda: native and self._mapped(native, python))
         process = read_process(shared_once=self._whole_job and self.weighs_children)
+        file_pages, mapped_file = self._read("mapped files", self._files.read) or (None, None)
         others: dict[str, Any] = {each.field: self._read(each.label, each.read) for each in more}
         return Sample(
             iteration=iteration,
@@ -106,6 +107,8 @@ class Sampler:
             threads=process.threads,
             children=process.children,
             background_seconds=round(max(0.0, time.process_time() - time.thread_time()), 4),
+            file_pages=file_pages,
+            mapped_file=mapped_file,
             **others,
         )
 

@@ -1,6 +1,7 @@
 """Watching from within the job's own code."""
 
 import contextlib
+import importlib
 import os
 import sys
 from typing import Self
@@ -49,6 +50,8 @@ def watch_options(
         checkpoint=checkpoint,
     )
     check_job_files(options)
+    # The judge would import NumPy in the middle of the loop, where it would be taken for growth.
+    importlib.import_module("memwatch.judge.signals")
     if explain:
         import_tracers()
     return options

@@ -135,7 +135,9 @@ def _supervise(
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: recording.close() if is_kept else recording.discard())
         job = stack.enter_context(running_job(command, variables))
-        # The judge is imported only now, so that the job does not wait for NumPy.
+        # The judge's arrays are small, and threads of NumPy's would take the job's cores.
+        os.putenv("OPENBLAS_NUM_THREADS", "1")
+        # The judge is imported only now, so that the job does not wait for it.
         from memwatch.session.job import JobSession
 
         importlib.import_module("memwatch.reports.terminal")  # or it would delay the result
@@ -144,7 +146,7 @@ def _supervise(
             follow(job, session.handle)
         except Exception as error:
             note = f"watching ended early, and the job went on ({type(error).__name__}: {error})"
-            session.handle(Noted(note, urgent=True))
+            session.handle(Noted(note, urgent=True, ends_watch=True))
         reported = session.journal.ended
         code, failure = job.ending(reported.failure if reported else None)
         is_kept = is_kept or job.process.returncode == -signal.SIGKILL

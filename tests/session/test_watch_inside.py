@@ -199,6 +199,17 @@ def test_a_fault_of_ours_ends_the_watching_and_not_the_job(monkeypatch, capsys):
     assert job.result.verdict == "inconclusive"
 
 
+def test_a_watch_that_failed_late_is_not_clean(monkeypatch, manual_clock):
+    with memwatch.watch(explain=False) as job:
+        for done in range(300):
+            if done == 200:
+                assert job.result.verdict == "clean"
+                monkeypatch.setattr("memwatch.agent.job.agent.take_sample", None)
+            manual_clock.sleep(1)
+            job.step()
+    assert job.result.verdict == "inconclusive"
+
+
 def test_an_exception_passes_through_and_is_in_the_result():
     with pytest.raises(KeyError), memwatch.watch() as job:
         raise KeyError("mine")

@@ -265,7 +265,7 @@ class Agent:
         with contextlib.suppress(Exception):
             cause = f"{type(error).__name__}: {error}"
             note = f"watching ended early, and the job went on ({cause})"
-            self._link.send(Noted(note, urgent=True))
+            self._link.send(Noted(note, urgent=True, ends_watch=True))
 
     def _lose_signal(self, label: str, error: Exception) -> None:
         self._raise_if_the_jobs(error)

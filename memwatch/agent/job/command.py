@@ -12,11 +12,15 @@ from memwatch.model.options import Options
 
 # memwatch is imported from its own search path, and the script then gets Python's. The command has
 # no -P, because multiprocessing would pass that flag on to the job's workers.
+# Collections would only slow the import down.
 _BOOTSTRAP = """\
-import sys
+import gc, sys
+collects = gc.isenabled()
+gc.disable()
 path, modules = sys.path[not sys.flags.safe_path :], set(sys.modules)
 sys.path[:] = sys.argv[2:]
 from memwatch.agent.job.main import main
+if collects: gc.enable()
 main(path, modules)"""
 
 

@@ -13,10 +13,7 @@ from memwatch.frameworks import hooks
 from memwatch.frameworks.catalogue_file import read_catalogue
 from memwatch.frameworks.keras_support.session import clear_session
 from memwatch.frameworks.protocol import CatalogueEntry, Framework, Model, Placement, RemedyTrial
-from memwatch.frameworks.tensorflow_support.model_files import load_model
-from memwatch.frameworks.tensorflow_support.models import KerasModel, is_keras_model
 from memwatch.frameworks.tensorflow_support.objects import TensorFlowObjects
-from memwatch.frameworks.tensorflow_support.placement import StrategyPlacement
 from memwatch.model import Leak, Result
 from memwatch.model.targets import Workload
 
@@ -98,13 +95,21 @@ class TensorFlow(Framework):
             if kind := getattr(sys.modules.get(f"tensorflow.python.{home}"), name, None):
                 hooks.hook_call(kind, method, what, listener)
 
+    # These three import their code late, because a watched job never needs it.
+
     def load_model(self, path: str, workload: Workload, modules: Sequence[ModuleType]) -> Model:
+        from memwatch.frameworks.tensorflow_support.model_files import load_model
+
         return load_model(path, workload, modules)
 
     def as_model(self, value: object, workload: Workload) -> Model | None:
+        from memwatch.frameworks.tensorflow_support.models import KerasModel, is_keras_model
+
         return KerasModel(value, workload.shapes) if is_keras_model(value) else None
 
     def placement(self, workload: Workload) -> Placement | None:
+        from memwatch.frameworks.tensorflow_support.placement import StrategyPlacement
+
         return None if workload.strategy == "default" else StrategyPlacement(workload)
 
     def describer(self) -> TensorFlowObjects:
