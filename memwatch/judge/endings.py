@@ -1,5 +1,6 @@
 """Growth that ended before the samples did, because the job's work had ended."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -21,9 +22,8 @@ def up_to_the_exit(samples: Sequence[Sample], prefix: Prefix) -> Facts:
     since = (1 - _EXIT_SHARE) * samples[-1].iteration
     first = min(len(samples) - 2, sum(sample.iteration < since for sample in samples))
     peak = max(range(max(0, first - 1), len(samples)), key=lambda index: samples[index].live)
-    fall = samples[peak].live - samples[-1].live
-    gain = samples[peak].live - samples[min(1, peak)].live
-    if fall >= samples[peak].live / 10 or fall >= gain / 2 > 0:
+    moves = sorted(abs(after.live - before.live) for before, after in itertools.pairwise(samples))
+    if moves and samples[peak].live - samples[-1].live > 8 * moves[len(moves) // 2]:
         before = prefix(samples[: peak + 1])
         if before.leaking and not any(cap.kind == GARBAGE for cap in before.known_caps):
             return before

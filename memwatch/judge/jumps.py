@@ -113,7 +113,7 @@ class Jumps:
             np.minimum(after, np.roll(self.sizes, 1))[self._rises] > -self.sizes[self._rises] / 2
         ]
         if len(rises) > 1:  # one of them may be a one-time cost
-            rises = rises[self.sizes[rises] <= _SIMILAR * np.sort(self.sizes[rises])[-2]]
+            rises = rises[self.sizes[rises] <= 3 * np.sort(self.sizes[rises])[-2]]
         if len(rises) >= RECURRING - 1:
             gaps, sizes = np.diff(self._x[rises]), self.sizes[rises[1:]]
             half = len(gaps) // 2

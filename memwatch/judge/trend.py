@@ -86,7 +86,10 @@ class _Reader:
         self._swing = float((np.maximum.accumulate(values) - values).max())
         """How far the signal comes down again by itself."""
         start = float(fit.x[self._window[0]])
-        least = self._resolution / min(self._end - start, self._end / 2)
+        least = resolution / min(self._end - start, self._end / 2)
+        # The end of a large rise, such as ever rarer records of size, needs twice the evidence.
+        self._is_faint = 10 * rate.value * (self._end - start) < values[0] - lowest
+        unclear = rate.least * (2 if self._is_faint else 1) + fit.slack / (self._end - start)
         level = fit.y - fit.repeating
         gained = float(level[-2:].min()) - lowest
         self._trend = Trend(
@@ -94,9 +97,9 @@ class _Reader:
             rate,
             onset=int(fit.x[onset]) if onset else 0,
             start=int(start),
-            limit=float(least + rate.least),
+            limit=float(least + unclear),
             gained=gained if gained > self._resolution + 1.5 * self._swing else 0.0,
-            noisy=bool(rate.least > least),
+            noisy=bool(unclear > least),
             fit=fit,
             resolution=resolution,
         )
@@ -116,7 +119,10 @@ class _Reader:
         rate, jumped = fit_rate(at, below), jumps.sizes[steps[:-1]].sum()
         stays = rate.value > rate.least or below[-1] - below[0] > jumped / 2
         is_notable = jumped > np.ptp(below) / 4 and rate.value * self._end / 2 > self._resolution
-        if not (stays and is_notable):
+        paces = jumps.sizes[steps[1:]] / np.diff(at)
+        is_regular = len(steps) >= RECURRING and paces.max() < 2 * paces.min()
+        is_faint = 10 * np.ptp(below) < below[0] - self._lowest
+        if not (stays and is_notable) or (is_faint and not is_regular):
             return None
         trend = replace(self._trend, rate=rate, onset=0, start=int(at[0]), in_steps=True)
         # The steps before these may have been too small to see, if they add up to the same rate.
@@ -160,7 +166,7 @@ class _Reader:
             np.clip(self._slope(last[0], last[-1]), seen.value, seen.value + 2 * seen.error)
         )
         is_likely = trend.rate.low > 0 and trend.rate.value * (self._end - trend.start) > noise
-        is_likely = is_likely and trend.noisy and pace > trend.rate.value / 2
+        is_likely = is_likely and trend.noisy and not self._is_faint and pace > trend.rate.value / 2
         if is_likely or pace * (self._end - fit.x[last[0]]) > noise - self._resolution / 2:
             # A tolerance must not accept a steep late rise because of the level part before it.
             rate = trend.rate._replace(
