@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from msgspec.structs import replace
 
 from memwatch.cli import outputs
 from memwatch.cli.parameters import PATH, SECONDS
@@ -22,6 +21,7 @@ from memwatch.targets.resolving import existing_file
 if TYPE_CHECKING:
     from memwatch.gate.comparison import Gate
     from memwatch.model import Run
+    from memwatch.session.subscription import Subscription
 
 _AFTER_DASHES = "memwatch.after_dashes"
 
@@ -131,14 +131,13 @@ def watch_command(
     delivery = outputs.Outputs(json_file, report, save_baseline, verbose, inputs, is_job=True)
     gate = _gate(baseline, margin)
 
-    if attach and pid is not None:
-        from memwatch.session.attach import watch_attached
+    from memwatch.session.subscription import Subscription
 
-        run = watch_attached(pid, options, duration)
+    subscription = Subscription(name)
+    if pid is None:
+        run = _start(words, options, subscription, is_script, is_module, inside)
     else:
-        run = _watch(words, is_script, is_module, inside, pid, duration, options)
-    if name:
-        run = replace(run, results=[replace(run.results[0], name=name)])
+        run = _join(pid, options, subscription, duration, attach)
     decides = options.fail_on_leak or bool(baseline or save_baseline)
     return _finish(gate.compare_job(run) if gate else run, delivery, decides=decides)
 
@@ -199,22 +198,32 @@ def _check_script(script: str, is_module: bool, *, is_our_python: bool) -> None:
         raise MemwatchError(f"cannot read {script}; check its permissions")
 
 
-def _watch(
+def _start(
     words: tuple[str, ...],
+    options: Options,
+    subscription: "Subscription",
     is_script: bool,
     is_module: bool,
     inside: bool,
-    pid: int | None,
-    duration: float | None,
-    options: Options,
 ) -> "Run":
     from memwatch.agent.job.script import Script
     from memwatch.session import watch
 
-    if pid is not None:
-        return watch.watch_process(pid, options, duration)
     if sys.platform == "win32":
         raise MemwatchError("on Windows, use --pid, memwatch.WatchCallback or memwatch.watch()")
     if is_script:
-        return watch.watch_script(Script(words[0], list(words[1:]), is_module), options)
-    return watch.watch_command(words, options, inside=inside)
+        script = Script(words[0], list(words[1:]), is_module)
+        return watch.watch_script(script, options, subscription)
+    return watch.watch_command(words, options, subscription, inside=inside)
+
+
+def _join(
+    pid: int, options: Options, subscription: "Subscription", duration: float | None, attach: bool
+) -> "Run":
+    if attach:
+        from memwatch.session.attach import watch_attached
+
+        return watch_attached(pid, options, subscription, duration)
+    from memwatch.session.watch import watch_process
+
+    return watch_process(pid, options, subscription, duration)

@@ -12,8 +12,8 @@ from memwatch.model.options import Options
 from memwatch.probes.room import find_limit
 from memwatch.processes.attach import attached_agent
 from memwatch.processes.running import RunningProcess
-from memwatch.session.job import JobSession
 from memwatch.session.recording import Recording
+from memwatch.session.subscription import Subscription
 from memwatch.sources.attached import detach, follow_attached
 from memwatch.sources.outside import OutsideSource, cgroup_notes
 
@@ -23,20 +23,27 @@ _AGENT_GONE = "the agent has left the process, which was watched from outside af
 _AGENT_STAYS = "the agent had not left when memwatch ended; it leaves as soon as it can run"
 
 
-def watch_attached(pid: int, options: Options, duration: float | None) -> Run:
+def watch_attached(
+    pid: int, options: Options, subscription: Subscription, duration: float | None
+) -> Run:
     """Watches until the process ends, the time is up, or memwatch is interrupted."""
     running = RunningProcess(pid)
     began, limit = time.monotonic(), find_limit(options.limit, pid)
     explains = options.explain is not False
     started = Started.of(
-        "job", running.name, options, Environment(python=""), limit, explains=explains
+        "job",
+        subscription.name or running.name,
+        options,
+        Environment(python=""),
+        limit,
+        explains=explains,
     )
     started = replace(started, age=running.age)
     with (
         contextlib.closing(Recording(started, options.record)) as recording,
         attached_agent(running, options, began) as (channel, first_event),
     ):
-        session = JobSession(recording, options)
+        session = subscription.start_session(recording, options)
         deadline = time.monotonic() + (math.inf if duration is None else duration)
 
         def goes_on(after_seconds: float = 0) -> bool:

@@ -24,9 +24,10 @@ from memwatch.processes.job import JobProcess, running_job
 from memwatch.processes.listener import Listener, private_folder
 from memwatch.processes.running import RunningProcess
 from memwatch.session.recording import Recording
+from memwatch.session.subscription import Subscription
 from memwatch.session.timeline import spool_file, with_timeline
 from memwatch.sources.job import Handle, follow_agents
-from memwatch.sources.outside import OUTSIDE, OutsideSource
+from memwatch.sources.outside import OUTSIDE, OutsideSource, cgroup_notes
 from memwatch.sources.tree import ProcessTree
 
 _UNKNOWN_VERSIONS = Environment(python="", allocator=OUTSIDE.allocator)
@@ -34,18 +35,22 @@ _USE_ATTACH = "`--attach` looks inside a Python process, and names the line"
 _USE_INSIDE = "this is a Python job: add --inside before the -- to get the line and the holder"
 
 
-def watch_script(script: Script, options: Options) -> Run:
+def watch_script(script: Script, options: Options, subscription: Subscription) -> Run:
     with contextlib.ExitStack() as stack:
         spool = stack.enter_context(spool_file()) if options.records_spans else None
-        run = _watch_inside(script, options, str(spool) if spool else None)
+        run = _watch_inside(script, options, subscription, str(spool) if spool else None)
         processes = run.results[0].processes
         pid = processes[0].pid if processes else 0
         return with_timeline(run, spool, options, pid) if options.records_spans else run
 
 
-def watch_command(command: Sequence[str], options: Options, *, inside: bool = False) -> Run:
+def watch_command(
+    command: Sequence[str], options: Options, subscription: Subscription, *, inside: bool = False
+) -> Run:
     if inside:
-        return _watch_inside(Script(command[0], list(command[1:])), options, command=command)
+        return _watch_inside(
+            Script(command[0], list(command[1:])), options, subscription, command=command
+        )
     began, limit = time.monotonic(), find_limit(options.limit)
     has_python = False
 
@@ -57,8 +62,9 @@ def watch_command(command: Sequence[str], options: Options, *, inside: bool = Fa
 
         _outside(job.process.pid, handle_and_look, options, limit, began).follow(job.runs_after)
 
-    started = Started.of("job", " ".join(command), options, _UNKNOWN_VERSIONS, limit)
-    run = _supervise(command, started, options, follow)
+    name = subscription.name or " ".join(command)
+    started = Started.of("job", name, options, _UNKNOWN_VERSIONS, limit)
+    run = _supervise(command, started, options, subscription, follow)
     (result,) = run.results
     if has_python and result.verdict in ("leak", "inconclusive"):
         return replace(run, results=[replace(result, notes=[*result.notes, _USE_INSIDE])])
@@ -66,7 +72,11 @@ def watch_command(command: Sequence[str], options: Options, *, inside: bool = Fa
 
 
 def _watch_inside(
-    script: Script, options: Options, spool: str | None = None, command: Sequence[str] = ()
+    script: Script,
+    options: Options,
+    subscription: Subscription,
+    spool: str | None = None,
+    command: Sequence[str] = (),
 ) -> Run:
     """With an agent in each Python process. Without a command, the first one runs the script."""
     python = find_interpreter(options.python)
@@ -88,16 +98,17 @@ def _watch_inside(
             tree = ProcessTree(pid, handle, limit, began, is_script=not command, stops=stops)
             follow_agents(listener, job, tree, handle)
 
-        name, explains = " ".join(command) or script.name, options.explain is not False
+        name = subscription.name or " ".join(command) or script.name
+        explains = options.explain is not False
         started = Started.of("job", name, options, environment, limit, explains=explains)
         words = command or [python.executable, *agent_arguments(setup, search_path)]
-        return _supervise(words, started, options, follow, variables)
+        return _supervise(words, started, options, subscription, follow, variables)
 
 
-def watch_process(pid: int, options: Options, duration: float | None) -> Run:
+def watch_process(
+    pid: int, options: Options, subscription: Subscription, duration: float | None
+) -> Run:
     """Watches until the process ends, the time is up, or memwatch is interrupted."""
-    from memwatch.session.job import JobSession
-
     running = RunningProcess(pid)
     began, limit = time.monotonic(), find_limit(options.limit, pid)
 
@@ -105,10 +116,13 @@ def watch_process(pid: int, options: Options, duration: float | None) -> Run:
         time.sleep(seconds)
         return running.is_alive() and (duration is None or time.monotonic() - began < duration)
 
-    started = Started.of("job", running.name, options, _UNKNOWN_VERSIONS, limit)
+    started = Started.of(
+        "job", subscription.name or running.name, options, _UNKNOWN_VERSIONS, limit
+    )
     with contextlib.closing(Recording(started, options.record)) as recording:
-        session = JobSession(recording, options)
-        session.handle(Noted(_USE_ATTACH))
+        session = subscription.start_session(recording, options)
+        for note in (Noted(_USE_ATTACH), *cgroup_notes(pid, limit)):
+            session.handle(note)
         with contextlib.suppress(KeyboardInterrupt, SystemExit):
             _outside(pid, session.handle, options, limit, began).follow(wait)
         if not running.is_alive():
@@ -127,6 +141,7 @@ def _supervise(
     command: Sequence[str],
     started: Started,
     options: Options,
+    subscription: Subscription,
     follow: Callable[[JobProcess, Handle], None],
     variables: Mapping[str, str] | None = None,
 ) -> Run:
@@ -137,11 +152,8 @@ def _supervise(
         job = stack.enter_context(running_job(command, variables))
         # The judge's arrays are small, and threads of NumPy's would take the job's cores.
         os.putenv("OPENBLAS_NUM_THREADS", "1")
-        # The judge is imported only now, so that the job does not wait for it.
-        from memwatch.session.job import JobSession
-
         importlib.import_module("memwatch.reports.terminal")  # or it would delay the result
-        session = JobSession(recording, options)
+        session = subscription.start_session(recording, options)
         try:
             follow(job, session.handle)
         except Exception as error:

@@ -29,8 +29,8 @@ _LIMITS = (
     "holder; RSS may not rise until a leak has used up memory that was freed earlier"
 )
 _UNSEEN_CGROUP = (
-    "memwatch cannot see the cgroup of that process, so it takes this machine's memory for the "
-    "limit; give the real one with --limit"
+    "the cgroup of that process cannot be seen from here, so this machine's memory is taken for "
+    "its limit; give the real one with --limit"
 )
 _START_UP_SECONDS = 60
 _TICK_SECONDS = 0.25
@@ -58,8 +58,7 @@ class OutsideSource:
 
     def follow(self, wait: Callable[[float], bool]) -> None:
         """`wait` lets that many seconds pass, and returns whether to go on."""
-        for note in (Noted(_LIMITS), *cgroup_notes(self._pid, self._limit)):
-            self._emit(note)
+        self._emit(Noted(_LIMITS))
         self._libraries = _count_libraries(family(self._pid))
         with contextlib.suppress(psutil.NoSuchProcess):
             while wait(_TICK_SECONDS):

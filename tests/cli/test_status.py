@@ -54,12 +54,13 @@ def test_only_a_recording_has_a_status(project, repository):
 def test_following_ends_with_3_when_the_job_is_killed_with_its_watcher(project):
     project.write("job.py", "import time; time.sleep(100)")
     recording = project.folder / "job.jsonl"
-    with project.start("watch", "--record", recording, "job.py") as watcher:
+    with project.start("watch", "--name", "api", "--record", recording, "job.py") as watcher:
         try:
             while not (recording.exists() and '"sampled"' in recording.read_text()):
                 assert watcher.poll() is None
                 time.sleep(0.1)
             follower = project.start("status", "--follow", recording)
+            assert "  api  " in follower.stdout.readline()
             assert any("running" in line for line in follower.stdout)
         finally:
             os.killpg(watcher.pid, signal.SIGKILL)

@@ -13,6 +13,7 @@ from memwatch.sources.logs.envelope import Envelope
 _NO_LIMIT = 1 << 60
 # These say which exporter was scraped, and a pod's limit often comes from another exporter.
 _EXPORTER_LABELS = {"job", "instance", "endpoint", "service", "metrics_path", "id", "name", "uid"}
+_NEVER_CACHE = re.compile("swap|heap|kernel|shmem|alloc")
 _CACHE_SHARE = 0.8
 """Page cache explains the growth of a working set if it gained this share of that growth."""
 
@@ -46,7 +47,8 @@ def _limit_of(curve: Curve, limits: Sequence[Curve], chosen_unit: float | None) 
 
 def _is_page_cache(curve: Curve, cached: Sequence[Curve], file: CurveFile) -> bool:
     """Whether another curve shows the same memory without page cache, which is no leak."""
-    if curve.on_gpu or _is_rss(curve) or not (cached or names.counts_page_cache(curve.metric)):
+    has_no_cache = curve.on_gpu or _is_rss(curve) or _NEVER_CACHE.search(curve.metric.lower())
+    if has_no_cache or not (cached or names.counts_page_cache(curve.metric)):
         return False
     memory = _beside(curve, [other for other in file.curves if other.meaning == "memory"], True)
     caches, has_rss = _beside(curve, cached, True), any(map(_is_rss, memory))
