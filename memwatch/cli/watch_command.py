@@ -48,12 +48,19 @@ class _WatchCommand(click.Command):
     default=None,
     help="Exit with 1 on a leak, and with 4 if there is no verdict.",
 )
-@click.option("--name", help="What results and baselines call the job.  [default: as typed]")
+@click.option("--name", help="What results, baselines and metrics call the job.  [default: as typed]")
 @click.option(
     "--baseline", type=PATH, metavar="FILE", help="Exit with 1 if the job is worse than in FILE."
 )
 @outputs.save_baseline_option
 @outputs.margin_option
+@click.option(
+    "--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics, by default on 127.0.0.1."
+)
+@click.option(
+    "--on-alert", metavar="COMMAND", help="Run this for each alert, with JSON on its standard input."
+)
+@click.option("--tensorboard", type=PATH, metavar="DIR", help="Write the metrics for TensorBoard.")
 @outputs.job_tolerance_option(DEFAULT_JOB_TOLERANCE)
 @outputs.limit_option
 @click.option(
@@ -92,6 +99,9 @@ def watch_command(
     baseline: Path | None,
     save_baseline: Path | None,
     margin: float | None,
+    metrics: str | None,
+    on_alert: str | None,
+    tensorboard: Path | None,
     json_file: Path | None,
     report: Path | None,
     verbose: bool,
@@ -131,15 +141,17 @@ def watch_command(
     delivery = outputs.Outputs(json_file, report, save_baseline, verbose, inputs, is_job=True)
     gate = _gate(baseline, margin)
 
+    from memwatch.monitoring.publishing import Monitoring, publishing
     from memwatch.session.subscription import Subscription
 
-    subscription = Subscription(name)
-    if pid is None:
-        run = _start(words, options, subscription, is_script, is_module, inside)
-    else:
-        run = _join(pid, options, subscription, duration, attach)
     decides = options.fail_on_leak or bool(baseline or save_baseline)
-    return _finish(gate.compare_job(run) if gate else run, delivery, decides=decides)
+    with publishing(Monitoring(metrics, on_alert, tensorboard)) as on_start:
+        subscription = Subscription(name, on_start)
+        if pid is None:
+            run = _start(words, options, subscription, is_script, is_module, inside)
+        else:
+            run = _join(pid, options, subscription, duration, attach)
+        return _finish(gate.compare_job(run) if gate else run, delivery, decides=decides)
 
 
 def _gate(baseline: Path | None, margin: float | None) -> "Gate | None":

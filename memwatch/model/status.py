@@ -19,6 +19,19 @@ class JobStatus(Struct, frozen=True, kw_only=True):
     """Those of each process that has not ended, by its pid and in order of time."""
 
 
+class RunningProcess(Struct, frozen=True, kw_only=True):
+    number: int
+    """Its number in the journal, which is 0 for the job's first process."""
+    role: str
+    pid: int | None
+    sample: Sample
+    """Its latest."""
+    growth: Result | None
+    """The growth that it was last warned of, while that goes on."""
+    leak: Result | None
+    """A leak that memwatch stands by."""
+
+
 def without_children(sample: Sample) -> Sample:
     """For a list of processes, in which a child's memory must not count in its parent again."""
     return replace(sample, child_memory=None)

@@ -28,6 +28,15 @@ class Alert(NamedTuple):
     process: int
     """Its number in the journal."""
     result: Result
+    text: str
+
+
+class Finding(NamedTuple):
+    """The latest word on a loop that grows."""
+
+    result: Result
+    is_leak: bool
+    """Whether memwatch stands by it."""
 
 
 @dataclass
@@ -49,6 +58,10 @@ class Alerts:
     def __init__(self, recording: Recording) -> None:
         self._recording, self._journal = recording, recording.journal
         self._warnings: dict[LoopKey | str, _Warning] = {}
+        self.findings: dict[LoopKey, Finding] = {}
+        """Also for the children whose warning another one has given."""
+        self._has_ended_in_a_leak = False
+        """The end is reported twice: by the job's agent, and by its watcher."""
         self.listeners: list[Callable[[Alert], None]] = []
         """Each hears of every alert. They must neither wait nor raise."""
 
@@ -57,12 +70,13 @@ class Alerts:
         return bool(self._warnings)
 
     def is_standing(self, key: LoopKey) -> bool:
-        return any(warning.key == key for warning in self._warnings.values())
+        return key in self.findings
 
     def warn(self, key: LoopKey, result: Result, doubt: str) -> None:
         """Warns once, again when it is sure or has a new cause, and as the time left halves."""
-        child = self._journal.children.get(key[0])
-        subject = child.started.role if child else key
+        was_leak = key in self.findings and self.findings[key].is_leak
+        self.findings[key] = Finding(result, result.verdict != "bounded" and (was_leak or not doubt))
+        subject = self._subject(key)
         old = self._warnings.get(subject)
         new = _Warning(
             key,
@@ -84,29 +98,52 @@ class Alerts:
             rows = text.splitlines()[1:]
             text = "\n".join([headline, *rows, f"  This is not called a leak yet: {doubt}."])
         say(text)
-        self._tell(Alert(kind, key[0], result))
+        self._tell(Alert(kind, key[0], result, text))
 
     def reconsider(self, key: LoopKey, result: Result) -> None:
         """Withdraws the warning about a loop if its samples now pass."""
-        for subject, warning in list(self._warnings.items()):
-            if warning.key == key and not (result.exit_code or result.forecast):
+        if result.exit_code or result.forecast:
+            return
+        del self.findings[key]
+        subject = self._subject(key)
+        if (warning := self._warnings.get(subject)) and warning.key == key:
+            if others := [other for other in self.findings if self._subject(other) == subject]:
+                warning.key = others[0]
+            else:
                 self._withdraw(subject, self._named(key, result))
 
     def settle(self, final: Result) -> None:
         """Withdraws every warning that the verdict on the whole job does not bear out."""
+        is_leak = final.verdict == "leak"
+        is_known = self._has_ended_in_a_leak or any(
+            warning.is_leak and warning.is_confirmed for warning in self._warnings.values()
+        )
+        self._has_ended_in_a_leak |= is_leak
         for subject, warning in list(self._warnings.items()):
-            if warning.is_leak and final.verdict != "leak":
+            if warning.is_leak and not is_leak:
                 self._withdraw(subject, final)
         self._warnings.clear()
+        self.findings = {key: Finding(f.result, is_leak) for key, f in self.findings.items()}
+        if is_leak and not is_known:
+            # The job ended before the leak was certain. Only the terminal gets the final result.
+            pids = {process.pid for process in final.processes if process.verdict == "leak"}
+            children = self._journal.children.items()
+            process = next((number for number, c in children if c.started.pid in pids), 0)
+            self._tell(Alert("confirmed", process, final, plain_text(final, brief=True)))
 
     def _withdraw(self, subject: LoopKey | str, result: Result) -> None:
         warning = self._warnings.pop(subject)
         what = "leak warning" if warning.is_confirmed and warning.is_leak else "notice of growth"
         when = format_duration(warning.at)
-        say(one_line(f"withdrawn  {result.name}  the {what} at {when}; now: {result.summary}"))
+        text = one_line(f"withdrawn  {result.name}  the {what} at {when}; now: {result.summary}")
+        say(text)
         self._recording.add(Noted(f"the {what} at {when} was withdrawn"))
         if warning.is_confirmed:
-            self._tell(Alert("withdrawn", warning.key[0], result))
+            self._tell(Alert("withdrawn", warning.key[0], result, text))
+
+    def _subject(self, key: LoopKey) -> LoopKey | str:
+        child = self._journal.children.get(key[0])
+        return child.started.role if child else key
 
     def _named(self, key: LoopKey, result: Result) -> Result:
         child = self._journal.children.get(key[0])

@@ -25,9 +25,11 @@ from memwatch.model.events import (
 )
 from memwatch.model.journal import LoopKey, LoopRecord
 from memwatch.model.options import Options
+from memwatch.model.status import RunningProcess
 from memwatch.reports.text import one_line
 from memwatch.session.alerts import Alerts, name_of, say
 from memwatch.session.recording import Recording
+from memwatch.session.running import running_processes
 from memwatch.session.stride import ROUNDS, choose_stride
 from memwatch.sources.peak import PeakSource
 
@@ -82,14 +84,16 @@ class JobSession:
                         say(one_line(f"{name_of(child)}: {event.text}"))
                 case Announced() | Noted(urgent=True):
                     say(one_line(event.text))
-                case Ended() if self.alerts.are_standing and not child:
+                case Ended() if not child and (self.alerts.are_standing or self.alerts.listeners):
                     self.alerts.settle(conclude(self.journal, self._options))
                 case ProcessEnded():
                     self._next_reviews.pop(event.process, None)
-                    for key in [key for key in self._states if key[0] == event.process]:
-                        del self._states[key]
+                    for by_loop in (self._states, self.alerts.findings):
+                        for key in [key for key in by_loop if key[0] == event.process]:
+                            del by_loop[key]
                 case LoopEnded() if not self.journal.loop_of(event):
                     self._states.pop((event.process, event.loop), None)
+                    self.alerts.findings.pop((event.process, event.loop), None)
                 case Sampled() if loop := self.journal.loop_of(event):
                     return self._review_if_affordable(loop, event)
                 case Explained() | Capped() if (
@@ -103,6 +107,10 @@ class JobSession:
         with self._lock:
             result = conclude(self.journal, self._options)
             return Run(environment=self.journal.environment, results=[result])
+
+    def running_processes(self) -> list[RunningProcess]:
+        with self._lock:
+            return list(running_processes(self.journal, self.alerts.findings))
 
     def _review_if_affordable(self, loop: LoopRecord, event: Sampled) -> ExplainRequest | None:
         """Many workers that all leak would send samples faster than they can be judged."""

@@ -51,7 +51,7 @@ def _status(journal: Journal, quiet: float, has_watcher: bool | None) -> JobStat
         environment=journal.environment,
         quiet_seconds=quiet,
         samples={
-            pid: _samples(part, lists_children=bool(journal.children))
+            pid: _samples(part, lists_children=bool(journal.first_process))
             for pid, part in parts.items()
         },
     )

@@ -1,0 +1,1 @@
+"""What a running watch tells other systems: metrics, alert commands and TensorBoard."""
