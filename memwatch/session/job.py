@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from memwatch.judge.conclusion import conclude
@@ -40,6 +41,8 @@ _MOST_OF_ONE_ROLE = 8
 """Once this many children of a role have a line, tracing more of them would only repeat it."""
 _FREE_REVIEW_SECONDS, _REVIEW_SHARE, _MOST_REVIEW_SHARE = 1.0, 0.02, 0.2
 """After its first second, judging a process takes this share of a core, and that one for all."""
+_YOUNG_SECONDS, _QUIET_SHARE, _NEW_HIGH = 3600.0, 0.002, 1.001
+"""After an hour, a loop below its highest point is judged once in this share of the job's age."""
 _LONG_WAIT_SECONDS = 60.0
 """A warning waits for its explanation, unless that would take longer than this."""
 
@@ -62,6 +65,8 @@ class JobSession:
         self.alerts = Alerts(recording)
         self._states: dict[LoopKey, _LoopState] = defaultdict(_LoopState)
         self._next_reviews: dict[int, float] = {}
+        self._last_reviews: dict[LoopKey, tuple[float, int]] = {}
+        """When each loop was judged, and the most live memory that it has been judged with."""
         self._review_seconds = 0.0
         self._announcers: dict[str, int] = {}
         self._lock = threading.RLock()
@@ -88,12 +93,9 @@ class JobSession:
                     self.alerts.settle(conclude(self.journal, self._options))
                 case ProcessEnded():
                     self._next_reviews.pop(event.process, None)
-                    for by_loop in (self._states, self.alerts.findings):
-                        for key in [key for key in by_loop if key[0] == event.process]:
-                            del by_loop[key]
+                    self._forget(lambda key: key[0] == event.process)
                 case LoopEnded() if not self.journal.loop_of(event):
-                    self._states.pop((event.process, event.loop), None)
-                    self.alerts.findings.pop((event.process, event.loop), None)
+                    self._forget(lambda key: key == (event.process, event.loop))
                 case Sampled() if loop := self.journal.loop_of(event):
                     return self._review_if_affordable(loop, event)
                 case Explained() | Capped() if (
@@ -112,12 +114,22 @@ class JobSession:
         with self._lock:
             return list(running_processes(self.journal, self.alerts.findings))
 
+    def _forget(self, is_gone: Callable[[LoopKey], bool]) -> None:
+        for by_loop in (self._states, self._last_reviews, self.alerts.findings):
+            for key in list(filter(is_gone, by_loop)):
+                del by_loop[key]
+
     def _review_if_affordable(self, loop: LoopRecord, event: Sampled) -> ExplainRequest | None:
         """Many workers that all leak would send samples faster than they can be judged."""
         now, key = event.sample.seconds, (event.process, event.loop)
         is_traced = event.sample.is_traced and key in self._states  # the judge may be in the job
         if is_traced or now < self._next_reviews.get(event.process, 0):
             return None
+        reviewed, highest = self._last_reviews.get(key, (0.0, 0))
+        is_quiet = event.sample.live <= _NEW_HIGH * highest and not self.alerts.is_standing(key)
+        if is_quiet and now > _YOUNG_SECONDS and now - reviewed < _QUIET_SHARE * now:
+            return None
+        self._last_reviews[key] = now, max(highest, event.sample.live)
         started = time.thread_time()
         request = self._review(loop, event)
         cost = time.thread_time() - started
