@@ -48,7 +48,9 @@ class _WatchCommand(click.Command):
     default=None,
     help="Exit with 1 on a leak, and with 4 if there is no verdict.",
 )
-@click.option("--name", help="What results, baselines and metrics call the job.  [default: as typed]")
+@click.option(
+    "--name", help="What results, baselines and metrics call the job.  [default: as typed]"
+)
 @click.option(
     "--baseline", type=PATH, metavar="FILE", help="Exit with 1 if the job is worse than in FILE."
 )
@@ -58,7 +60,9 @@ class _WatchCommand(click.Command):
     "--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics, by default on 127.0.0.1."
 )
 @click.option(
-    "--on-alert", metavar="COMMAND", help="Run this for each alert, with JSON on its standard input."
+    "--on-alert",
+    metavar="COMMAND",
+    help="Run this for each alert, with JSON on its standard input.",
 )
 @click.option("--tensorboard", type=PATH, metavar="DIR", help="Write the metrics for TensorBoard.")
 @outputs.job_tolerance_option(DEFAULT_JOB_TOLERANCE)

@@ -47,7 +47,9 @@ class AlertCommand:
         """Returns at once."""
         self._threads = [thread for thread in self._threads if thread.is_alive()]
         if len(self._threads) >= _MOST_AT_ONCE:
-            say(f"--on-alert was left out for one alert: {_MOST_AT_ONCE} commands are still running")
+            say(
+                f"--on-alert was left out for one alert: {_MOST_AT_ONCE} commands are still running"
+            )
             return
         arguments = json.dumps(alert), time.monotonic(), self._threads[-1:]
         thread = threading.Thread(target=self._run, args=arguments, name="alert", daemon=True)
@@ -85,7 +87,11 @@ class AlertCommand:
                 time.sleep(_POLL_SECONDS)
             said.seek(max(0, said.seek(0, os.SEEK_END) - _LAST_BYTES))
             last_line = said.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"exited with {process.returncode}: {last_line}".rstrip(": ") if process.returncode else None
+        return (
+            f"exited with {process.returncode}: {last_line}".rstrip(": ")
+            if process.returncode
+            else None
+        )
 
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:

@@ -77,12 +77,16 @@ class Figures:
             return [_figures(self._names[each.number], each, seconds_left) for each in processes]
 
     def _give_names(self, processes: list[RunningProcess]) -> None:
-        self._names = {p.number: self._names[p.number] for p in processes if p.number in self._names}
+        self._names = {
+            p.number: self._names[p.number] for p in processes if p.number in self._names
+        }
         taken, tried = set(self._names.values()), Counter[str]()
         for process in processes:
             if process.number not in self._names:
                 role = label(process.role)
-                role = role if role in self._roles or len(self._roles) < _MOST_ROLES else _OTHER_ROLES
+                role = (
+                    role if role in self._roles or len(self._roles) < _MOST_ROLES else _OTHER_ROLES
+                )
                 self._roles.add(role)
                 index = next(i for i in itertools.count(tried[role]) if f"{role}-{i}" not in taken)
                 tried[role] = index + 1

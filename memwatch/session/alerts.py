@@ -75,7 +75,9 @@ class Alerts:
     def warn(self, key: LoopKey, result: Result, doubt: str) -> None:
         """Warns once, again when it is sure or has a new cause, and as the time left halves."""
         was_leak = key in self.findings and self.findings[key].is_leak
-        self.findings[key] = Finding(result, result.verdict != "bounded" and (was_leak or not doubt))
+        self.findings[key] = Finding(
+            result, result.verdict != "bounded" and (was_leak or not doubt)
+        )
         subject = self._subject(key)
         old = self._warnings.get(subject)
         new = _Warning(
@@ -99,6 +101,8 @@ class Alerts:
             text = "\n".join([headline, *rows, f"  This is not called a leak yet: {doubt}."])
         say(text)
         self._tell(Alert(kind, key[0], result, text))
+        if kind == "confirmed" and new.seconds_left <= _LEAST_SECONDS_TO_REPEAT:
+            self._tell(Alert("near_limit", key[0], result, text))  # no later warning will say it
 
     def reconsider(self, key: LoopKey, result: Result) -> None:
         """Withdraws the warning about a loop if its samples now pass."""

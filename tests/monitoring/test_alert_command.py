@@ -43,6 +43,11 @@ def test_it_runs_again_as_the_limit_comes_nearer(alerts_of):
     assert later[0]["seconds_until_limit"] < first["seconds_until_limit"] / 2
 
 
+def test_a_leak_that_is_found_just_before_the_limit_is_near_it_at_once(alerts_of):
+    events = [alert["event"] for alert in alerts_of(range(0, 14_000, 1_200))]
+    assert events == ["confirmed", "near_limit"]
+
+
 def test_a_job_without_a_leak_has_no_alert(alerts_of):
     assert alerts_of([0] * 30) == []
 

@@ -74,7 +74,9 @@ def test_promtool_accepts_the_metrics_whatever_a_process_is_called(server, scrap
         server.serve(5, {worker: 5 * MIB * turn})
     text = scrape()
     assert list(values(text, "cause_info")) == ['a "b"\\\\n\\udcff{c}-0']
-    done = subprocess.run([promtool, "check", "metrics"], input=text, text=True, capture_output=True)
+    done = subprocess.run(
+        [promtool, "check", "metrics"], input=text, text=True, capture_output=True
+    )
     assert done.returncode == 0, done.stderr
 
 

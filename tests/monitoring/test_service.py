@@ -38,7 +38,9 @@ def service(shared_project, repository, needed):
         needed(shutil.which(program), program)
     with contextlib.ExitStack() as stack:
         spare = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-        ports = dict(zip(("9464", "8000", "9090"), (s.getsockname()[1] for s in spare), strict=True))
+        ports = dict(
+            zip(("9464", "8000", "9090"), (s.getsockname()[1] for s in spare), strict=True)
+        )
 
     def on_free_ports(text):
         return re.sub("|".join(ports), lambda port: str(ports[port[0]]), text)
