@@ -26,7 +26,7 @@ class Monitoring(NamedTuple):
 def publishing(chosen: Monitoring) -> Iterator[Callable[["JobSession"], None]]:
     """Refuses what cannot work before the job starts. Call the result with the job's session.
 
-    Each library is imported only for its own flag, because the job waits meanwhile.
+    Each output is imported only for its own flag, because the job waits meanwhile.
     """
     if chosen == Monitoring():
         yield lambda _: None

@@ -6,15 +6,15 @@ import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto import event_pb2
+from typing import TYPE_CHECKING
 
 from memwatch import clock
-from memwatch.errors import MemwatchError
-from memwatch.files import file_stems
+from memwatch.files import check_writable, file_stems
 from memwatch.monitoring.figures import Figures
 from memwatch.session.alerts import say
+
+if TYPE_CHECKING:
+    from tensorboardX.event_file_writer import EventsWriter
 
 _POLL_SECONDS = 1.0
 
@@ -24,28 +24,28 @@ class _Scalars:
         self._folder, self._figures = folder, figures
         self._written: dict[str, object] = {}
         self.has_ended = threading.Event()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            # SummaryWriter would put a multiprocessing queue between us and any failed write.
-            prefix, suffix = str(folder.absolute() / "events"), f".{os.getpid()}.memwatch"
-            self._file = EventsWriter(prefix, suffix)
-            self._file.flush()
-        except OSError as error:
-            raise MemwatchError(
-                f"cannot write scalars to {folder}: {error.strerror}; choose another folder"
-            ) from None
 
     def follow(self) -> None:
+        # The library loads NumPy, which the job should not wait for.
+        while self._figures.session is None and not self.has_ended.wait(_POLL_SECONDS):
+            pass
+        # SummaryWriter would put a multiprocessing queue between us and any failed write.
+        from tensorboardX.event_file_writer import EventsWriter
+
         try:
-            with contextlib.closing(self._file):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            prefix, suffix = str(self._folder / "events"), f".{os.getpid()}.memwatch"
+            with contextlib.closing(EventsWriter(prefix, suffix)) as file:
                 while not self.has_ended.wait(_POLL_SECONDS):
-                    self._write_what_is_new()
-                self._write_what_is_new()
+                    self._write_what_is_new(file)
+                self._write_what_is_new(file)
         except OSError as error:
             say(f"no more scalars go to {str(self._folder)!r}: {error.strerror}")
 
-    def _write_what_is_new(self) -> None:
+    def _write_what_is_new(self, file: "EventsWriter") -> None:
         """The step is the job's second, since its processes count different things."""
+        from tensorboardX.proto import event_pb2
+
         for process in self._figures.read():
             news = process.sampled_at, process.values["leak"]
             if self._written.get(process.name) == news:
@@ -56,13 +56,14 @@ class _Scalars:
             for key, value in process.values.items():
                 if math.isfinite(value):
                     event.summary.value.add(tag=f"memwatch/{stem}/{key}", simple_value=value)
-            self._file.write_event(event)
-        self._file.flush()
+            file.write_event(event)
+        file.flush()
 
 
 @contextlib.contextmanager
 def writing_scalars(folder: Path, figures: Figures) -> Iterator[None]:
-    scalars = _Scalars(folder, figures)
+    check_writable(folder / "events")
+    scalars = _Scalars(folder.absolute(), figures)
     thread = threading.Thread(target=scalars.follow, name="scalars", daemon=True)
     thread.start()
     try:

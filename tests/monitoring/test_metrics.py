@@ -103,7 +103,7 @@ def test_what_cannot_work_is_refused_before_the_job_starts(project):
             ("--metrics", taken.getsockname()[1], "the port is taken"),
             ("--metrics", "70000", "is not an address"),
             ("--on-alert", "./page-me --now", "no program './page-me'"),
-            ("--tensorboard", "job.py/logs", "cannot write scalars"),
+            ("--tensorboard", "job.py/logs", "cannot write job.py/logs"),
         ):
             assert words in project.refusal("watch", flag, value, "job.py")
     assert not (project.folder / "ran").exists()
