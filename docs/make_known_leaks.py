@@ -1,6 +1,7 @@
 """Prints known-leaks.md. Run it as: python docs/make_known_leaks.py > docs/known-leaks.md"""
 
 from memwatch.agent.builtin import builtin_scenarios
+from memwatch.frameworks.objects import library_catalogue
 from memwatch.frameworks.registry import BY_MODULE, SUPPORTED
 from memwatch.units import format_size
 
@@ -21,6 +22,9 @@ leaks that are a framework's own, and never the pitfalls of usage.
 
 The rates are those that the [scenarios](../scenarios) are marked with. This page is made by
 `make_known_leaks.py` from the catalogue of each [framework](../memwatch/frameworks).
+
+Two more belong to other libraries: [Prometheus labels](#metriclabels) and
+[torchmetrics' states](#metricstates).
 
 | leak | framework | per call | whose |
 | --- | --- | ---: | --- |"""
@@ -53,4 +57,8 @@ for entry in ENTRIES:
         print(f"- **Scenarios:** `{name}` and `{name}Fixed`.")
     if entry.reports:
         print(f"- **Similar public reports:** {', '.join(f'<{url}>' for url in entry.reports)}.")
+for entry in library_catalogue():
+    print(f"\n## {entry.name}\n\n{entry.title}.\n")
+    print(f"- **Cause:** {entry.cause}.\n- **Work-around:** {entry.workaround}.")
+    print(f"- **Reproduced on:** {'; '.join(entry.reproduced_on)}.")
 print(FIXED)

@@ -161,3 +161,30 @@ def recompiling() -> Step:
 def recompiling_fixed() -> Step:
     """The function is compiled once, with dynamic=True."""
     return _compiled_for_lengths(dynamic=True)
+
+
+@_leaks("CompileEachTrial", 70_000)
+def compile_each_trial() -> Step:
+    """Each trial compiles a model of its own."""
+    import torch
+
+    def trial() -> None:
+        torch.compiler.reset()
+        torch.compile(torch.nn.Linear(4, 4), backend="eager")(torch.ones(4))
+
+    return trial
+
+
+@_fixes("CompileEachTrial")
+def compile_each_trial_fixed() -> Step:
+    """One model is compiled, and each trial resets its weights."""
+    import torch
+
+    model = torch.nn.Linear(4, 4)
+    compiled = torch.compile(model, backend="eager")
+
+    def trial() -> None:
+        model.reset_parameters()
+        compiled(torch.ones(4))
+
+    return trial

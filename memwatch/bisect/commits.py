@@ -14,6 +14,7 @@ from memwatch.bisect.target_file import TargetFile
 from memwatch.bisect.work_tree import WorkTree
 from memwatch.errors import MemwatchError
 from memwatch.model.bisect import SHORT_COMMIT, Bisect
+from memwatch.processes.interpreter import Interpreter
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,13 @@ class CommitRange:
 
 class Commits:
     def __init__(
-        self, target: TargetFile, ends: CommitRange, scratch: Path, *, build: bool
+        self,
+        target: TargetFile,
+        ends: CommitRange,
+        scratch: Path,
+        python: Interpreter,
+        *,
+        build: bool,
     ) -> None:
         self._ends = ends
         self._repository = repository = Repository(Path.cwd())
@@ -43,7 +50,7 @@ class Commits:
                 "or fetch more of a shallow clone"
             )
         self._path = repository.path(self._bad, base)
-        self._work_tree = WorkTree(repository, target, scratch, build=build)
+        self._work_tree = WorkTree(repository, target, scratch, python, build=build)
         self.answer = Bisect(target=target.text)
         if repository.has_uncommitted_changes():
             self._note("uncommitted changes to tracked files were not measured")

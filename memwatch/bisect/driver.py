@@ -20,6 +20,7 @@ from memwatch.errors import MemwatchError
 from memwatch.model import Environment, Result, Run
 from memwatch.model.bisect import Bisect
 from memwatch.model.options import Options
+from memwatch.processes.interpreter import find_interpreter
 from memwatch.version import __version__
 
 
@@ -45,16 +46,21 @@ def run_search(
 ) -> tuple[Run, int]:
     """The run, and the exit code."""
     target_file = TargetFile.find(target)
+    python = find_interpreter(options.python)
+    if options.python:  # each run starts in a folder of its own
+        options = replace(options, python=python.executable)
     cache = user_cache_path("memwatch").resolve() / "bisect"
     with _scratch_in(cache) as name:
         scratch = Path(name)
         history: History
         if isinstance(over, PackageRange):
             observer.busy_with(f"listing the releases of {over.name}")
-            history = Releases(target, over, scratch, build=build)
+            history = Releases(target, over, scratch, python, build=build)
         else:
-            history = Commits(target_file, over, scratch, build=build)
-        progress = SavedProgress(cache, (target, over, options, build), target_file.sources())
+            history = Commits(target_file, over, scratch, python, build=build)
+        progress = SavedProgress(
+            cache, (target, over, options, build), target_file.sources(), python
+        )
         if progress:
             observer.resumed(len(progress))
 

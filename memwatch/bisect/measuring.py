@@ -79,7 +79,7 @@ def measure(
     done = run_to_end(
         [*command, *_flags(request, options), "--", prepared.target],
         folder=prepared.folder,
-        environment=environment_for(prepared),
+        environment=environment_for(prepared, is_own_python=not options.python),
     )
     if not saved.exists():
         lines = done.stderr.strip().splitlines() or [f"memwatch run exited with {done.returncode}"]
@@ -119,12 +119,13 @@ def run_to_end(
     return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
 
-def environment_for(prepared: Prepared) -> dict[str, str]:
+def environment_for(prepared: Prepared, *, is_own_python: bool = True) -> dict[str, str]:
     settings = {
         "overlays": [str(folder) for folder in prepared.overlays],
         "checkout": str(prepared.checkout or ""),
         "work_tree": str(prepared.work_tree or ""),
-        "memwatch": str(Path(__file__).parents[2]),
+        # Another interpreter is given a copy of memwatch, at the start of its path.
+        "memwatch": str(Path(__file__).parents[2]) if is_own_python else "",
     }
     # Absolute, since the run may start in another folder.
     own = [os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
@@ -144,6 +145,8 @@ def _flags(request: Request, options: Options) -> list[str]:
     flags += ["--budget", str(options.budget_seconds * request.budget_factor)]
     flags += ["--explain" if request.explain else "--no-explain"]
     flags += ["--clear-session" if options.clear_session else "--no-clear-session"]
+    flags += ["--python", options.python] if options.python else []
+    flags += [] if options.keys else ["--no-keys"]
     if request.calls:
         flags += ["--epochs", str(_EPOCHS), "--iterations", str(-(-request.calls // _EPOCHS))]
     return flags + (["--timeout", str(options.timeout)] if options.timeout else [])

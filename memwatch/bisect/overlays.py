@@ -11,15 +11,18 @@ from packaging.version import InvalidVersion, Version
 
 from memwatch.bisect.measuring import Unusable
 from memwatch.bisect.uv import Uv
+from memwatch.processes.interpreter import Interpreter
 
 
 class Installed:
     """The distributions of the user's environment."""
 
-    def __init__(self) -> None:
+    def __init__(self, python: Interpreter) -> None:
+        short = ".".join(python.version.split(".")[:2])
+        self._markers = {"python_version": short, "python_full_version": python.version}
         self.versions: dict[str, Version] = {}
         self._distributions: dict[str, Distribution] = {}
-        for distribution in importlib.metadata.distributions():
+        for distribution in importlib.metadata.distributions(path=python.worker_path()):
             try:
                 name, version = canonicalize_name(distribution.name), Version(distribution.version)
             except (InvalidVersion, TypeError, AttributeError, KeyError):
@@ -38,8 +41,24 @@ class Installed:
                 return False
             if name not in changed and (key := (name, frozenset(wanted.extras))) not in seen:
                 seen.add(key)
-                pending += _requirements(self._distributions[name], wanted.extras)
+                pending += self.requirements(self._distributions[name], wanted.extras)
         return True
+
+    def requirements(
+        self, distribution: Distribution, extras: Iterable[str] = ()
+    ) -> list[Requirement]:
+        found = []
+        for line in distribution.requires or ():
+            try:
+                requirement = Requirement(line)
+            except InvalidRequirement:
+                continue  # old releases have some; the run shows whether it mattered
+            marker = requirement.marker
+            if not marker or any(
+                marker.evaluate(self._markers | {"extra": extra}) for extra in ("", *extras)
+            ):
+                found.append(requirement)
+        return found
 
 
 def lay_over(name: str, version: str, folder: Path, installed: Installed, uv: Uv) -> dict[str, str]:
@@ -47,7 +66,7 @@ def lay_over(name: str, version: str, folder: Path, installed: Installed, uv: Uv
     try:
         uv.install([f"{name}=={version}"], folder)
         release = next(iter(importlib.metadata.distributions(path=[str(folder)])))
-        changed = _changes(name, Version(version), _requirements(release), installed, uv)
+        changed = _changes(name, Version(version), installed.requirements(release), installed, uv)
         if changed:
             uv.install([f"{other}=={pin}" for other, pin in changed.items()], folder)
     except Unusable as error:
@@ -80,16 +99,3 @@ def _changes(
             if other != name and pin != installed.versions.get(other)
         }
     return changed
-
-
-def _requirements(distribution: Distribution, extras: Iterable[str] = ()) -> list[Requirement]:
-    found = []
-    for line in distribution.requires or ():
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            continue  # old releases have some; the run shows whether it mattered
-        marker = requirement.marker
-        if not marker or any(marker.evaluate({"extra": extra}) for extra in ("", *extras)):
-            found.append(requirement)
-    return found

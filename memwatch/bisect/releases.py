@@ -14,10 +14,11 @@ from memwatch.bisect.measuring import Prepared, Unusable
 from memwatch.bisect.overlays import Installed, lay_over
 from memwatch.bisect.reference import leaks_faster, leaks_in, rate_of
 from memwatch.bisect.search import Search
-from memwatch.bisect.uv import Uv
+from memwatch.bisect.uv import Refused, Uv
 from memwatch.errors import MemwatchError, nearest
 from memwatch.model import Result
 from memwatch.model.bisect import Bisect
+from memwatch.processes.interpreter import Interpreter
 
 _MOST_EXCLUSIONS = 12
 
@@ -48,15 +49,21 @@ class PackageRange:
 
 
 class Releases:
-    def __init__(self, target: str, wanted: PackageRange, scratch: Path, *, build: bool) -> None:
+    def __init__(
+        self, target: str, wanted: PackageRange, scratch: Path, python: Interpreter, *, build: bool
+    ) -> None:
         self._target, self._name, self._ends = target, wanted.name, wanted.ends
         self._scratch, self._build = scratch, build
-        self._uv = Uv(scratch, build=build)
-        self._installed = Installed()
+        self._uv = Uv(scratch, python.executable, build=build)
+        self._installed = Installed(python)
         self._current = self._installed.versions.get(self._name)
         self._prepared: dict[str, Prepared] = {}
         try:
             self.versions = [str(version) for version in self._list()]
+        except Refused as error:
+            raise MemwatchError(
+                f"{error}; check the user name and password in the index settings of uv or pip"
+            ) from None
         except Unusable as error:
             raise MemwatchError(
                 f"the package index cannot be read ({error}); "

@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.metadata
-import sys
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,6 +10,7 @@ from memwatch.bisect.measuring import Measurement, Request
 from memwatch.errors import MemwatchError
 from memwatch.model import FORMAT
 from memwatch.model.storage import convert, read_json, write_json
+from memwatch.processes.interpreter import Interpreter
 from memwatch.version import __version__
 
 
@@ -22,11 +22,14 @@ class _Saved(Struct):
 class SavedProgress:
     """A search asks for the same runs in the same order, so it is resumed by replaying them."""
 
-    def __init__(self, folder: Path, question: object, sources: list[Path]) -> None:
+    def __init__(
+        self, folder: Path, question: object, sources: list[Path], python: Interpreter
+    ) -> None:
         """Nothing is reused once the `question`, a source file or the environment has changed."""
-        installed = sorted(f"{d.name} {d.version}" for d in importlib.metadata.distributions())
+        found = importlib.metadata.distributions(path=python.worker_path())
+        installed = sorted(f"{each.name} {each.version}" for each in found)
         files = [(str(file), file.stat().st_mtime_ns) for file in sources if file.exists()]
-        key = ascii((question, files, installed, sys.executable, Path.cwd(), __version__))
+        key = ascii((question, files, installed, python.executable, Path.cwd(), __version__))
         self._file = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
         try:
             self._kept = convert(read_json(self._file), _Saved, self._file).measurements

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,6 +15,8 @@ from memwatch.processes.index_settings import settings_from_pip
 
 _PIN = re.compile(r"^([A-Za-z0-9][\w.-]*)==([^\s;\\]+)", re.MULTILINE)
 _EXIT_NO_SOLUTION = 1
+# For a refusal, uv says that the package was not found, and gives the status only in a hint.
+_REFUSAL = re.compile(r"hint:.*?\b(401\s+Unauthorized|403\s+Forbidden)", re.DOTALL)
 # These would hold the package at one release.
 _IGNORED_VARIABLES = ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_REQUIRE_HASHES")
 
@@ -24,15 +25,19 @@ class NoSolution(Unusable):
     """The index answered, but no releases meet the requirements."""
 
 
+class Refused(NoSolution):
+    """An index did not accept the credentials."""
+
+
 class Uv:
-    def __init__(self, scratch: Path, *, build: bool) -> None:
+    def __init__(self, scratch: Path, python: str, *, build: bool) -> None:
         self._scratch = scratch
         try:
             self._program = find_uv_bin()
         except FileNotFoundError:
             raise MemwatchError("the uv program is missing; reinstall the uv package") from None
         flags, variables = settings_from_pip()
-        self._flags = [*flags, "--python", sys.executable, *([] if build else ["--no-build"])]
+        self._flags = [*flags, "--python", python, *([] if build else ["--no-build"])]
         self._environment = {
             name: value for name, value in os.environ.items() if name not in _IGNORED_VARIABLES
         } | variables
@@ -64,7 +69,10 @@ class Uv:
             flags = (*flags, "--prerelease", "disallow")
         try:
             pins = self.resolve([f"{name}{specifier}"], flags=("--no-deps", *flags))
-        except NoSolution:
+        except NoSolution as error:
+            # Another index may have the package, and just not these releases.
+            if isinstance(error, Refused) and not specifier:
+                raise
             return None
         return pins.get(canonicalize_name(name))
 
@@ -98,6 +106,8 @@ class Uv:
         done = run_to_end(command, environment=self._environment)
         if done.returncode == 0:
             return done.stdout
+        if refusal := _REFUSAL.search(done.stderr):
+            raise Refused(f"the index refused the credentials ({' '.join(refusal[1].split())})")
         message = re.split(r"^(?:error:|  ×)", done.stderr, maxsplit=1, flags=re.MULTILINE)[-1]  # noqa: RUF001
         message = " ".join(re.split(r"^\s*hint:", message, flags=re.MULTILINE)[0].split())
         kind = NoSolution if done.returncode == _EXIT_NO_SOLUTION else Unusable

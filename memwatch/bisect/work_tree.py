@@ -13,6 +13,7 @@ from memwatch.bisect.git import Repository
 from memwatch.bisect.measuring import Prepared, Unusable
 from memwatch.bisect.target_file import TargetFile
 from memwatch.bisect.uv import Uv
+from memwatch.processes.interpreter import Interpreter
 
 # Smaller files are copied, so that a step that writes to one does not change the user's.
 _LARGEST_COPY = 1 << 20
@@ -22,13 +23,19 @@ _BUILT = ("__pycache__", ".pyc", *EXTENSION_SUFFIXES)
 
 class WorkTree:
     def __init__(
-        self, repository: Repository, target: TargetFile, scratch: Path, *, build: bool
+        self,
+        repository: Repository,
+        target: TargetFile,
+        scratch: Path,
+        python: Interpreter,
+        *,
+        build: bool,
     ) -> None:
         self._repository, self._target, self._scratch = repository, target, scratch
         self._root, self._tree = repository.root, scratch / "tree"
         self._untracked = [name for name in repository.untracked() if not name.endswith(_BUILT)]
-        self._uv = Uv(scratch, build=True) if build else None
-        self.projects = _installed_from(self._root)
+        self._uv = Uv(scratch, python.executable, build=True) if build else None
+        self.projects = _installed_from(self._root, python)
 
     def prepare(self, commit: str) -> Prepared:
         built = self._tree / ".built"
@@ -82,10 +89,10 @@ class WorkTree:
         return self._tree / path.relative_to(self._root)
 
 
-def _installed_from(root: Path) -> dict[Path, bool]:
+def _installed_from(root: Path, python: Interpreter) -> dict[Path, bool]:
     """The projects in a checkout that are installed, and whether each is in editable mode."""
     projects = {}
-    for distribution in importlib.metadata.distributions():
+    for distribution in importlib.metadata.distributions(path=python.worker_path()):
         try:
             origin = json.loads(distribution.read_text("direct_url.json") or "")
             folder = Path(url2pathname(urlparse(origin["url"]).path)).resolve()

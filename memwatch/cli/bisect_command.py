@@ -18,6 +18,7 @@ from memwatch.errors import MemwatchError
 @click.option("--build", is_flag=True, help="Build releases that have no wheel, or each commit.")
 @click.option("--budget", type=SECONDS, help="Longest time to spend on a verdict.  [default: 20]")
 @click.option("--tolerance", type=SIZE, help="Accept this much growth per iteration.")
+@outputs.python_option
 @outputs.timeout_option
 @outputs.json_option
 @outputs.report_option

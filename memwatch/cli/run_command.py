@@ -40,6 +40,7 @@ keys_option = click.option(
     default=None,
     help="Explain every leak, or none. By default, --all leaves out the expected ones.",
 )
+@keys_option
 @click.option(
     "--clear-session/--no-clear-session",
     default=None,

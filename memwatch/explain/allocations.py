@@ -21,6 +21,18 @@ class Allocation:
     """C and C++ frames below the innermost Python frame, innermost first."""
     small_object: bool = False
     """Whether it lies in pymalloc, where a native tracer does not see it."""
+    line: Line | None = None
+    """The user's line that it is charged to. `ExplainedLoop.located` fills this and the rest."""
+    installed_line: Line | None = None
+    """A nearer line in a distribution on PYTHONPATH, which baselines know it by."""
+    known: str | None = None
+    """The catalogue's entry that matches its stack."""
+    in_framework: bool = False
+
+    @classmethod
+    def at(cls, line: Line | None, rate: float) -> "Allocation":
+        """Growth that no tracer saw."""
+        return cls(rate, 0, (line,) if line else (), line=line)
 
 
 class Advance(Protocol):

@@ -21,12 +21,8 @@ def frames_of(allocation: Allocation) -> str:
 class Catalogue:
     def __init__(self, entries: Sequence[CatalogueEntry]) -> None:
         self._entries = [entry for entry in entries if not entry.share]
-        self.of_whole_causes = [entry for entry in entries if entry.share]
-        self._frameworks = {entry.framework for entry in entries}
+        self._frameworks = {entry.framework for entry in entries if entry.fingerprint}
         self._matches: dict[object, CatalogueEntry | None] = {}
-
-    def named(self, name: str | None) -> CatalogueEntry | None:
-        return next((entry for entry in self._entries if entry.name == name), None)
 
     def held_by(self, kind: str) -> CatalogueEntry | None:
         return next((entry for entry in self._entries if entry.holder == kind), None)

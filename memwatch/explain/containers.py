@@ -33,6 +33,18 @@ def class_dicts(kind: type) -> list[Any]:
     ]
 
 
+def module_name(kind: type) -> str:
+    try:
+        name = type.__dict__["__module__"].__get__(kind)
+    except AttributeError:
+        return ""
+    return name if type(name) is str else ""
+
+
+def methods(members: Any) -> list[types.CodeType]:
+    return [each.__code__ for each in list(members.values()) if type(each) is types.FunctionType]
+
+
 def attributes(value: object) -> dict[Any, Any]:
     """Its instance dictionary, or an empty one."""
     for members in class_dicts(type(value)):
@@ -79,6 +91,10 @@ def stated_limit(value: Any) -> int | None:
 
 def kind_of(value: object) -> str:
     return "functools cache" if is_a(value, LRU_CACHE) else type_name(value)
+
+
+def can_empty(value: Any) -> bool:
+    return not any(is_a(value, kind) for kind in (tuple, frozenset, queue.SimpleQueue))
 
 
 def empty(value: Any) -> bool:

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from memwatch.explain.allocations import ExplanationAbandoned, RoundsEnded, TracerUnavailable
-from memwatch.explain.explainer import Counters, Explainer, explains_most
+from memwatch.explain.attribution import attribute, explains_most
+from memwatch.explain.evidence import Evidence
+from memwatch.explain.explainer import Counters, Explainer
 from memwatch.explain.loop import ExplainedLoop
 from memwatch.model import Diagnosis, Result
 
@@ -14,33 +16,37 @@ Report = Callable[[Diagnosis, bool], None]
 """Takes the diagnosis so far, and whether it is the final one."""
 
 
-def explain(loop: ExplainedLoop, leak: Result, counters: Counters, report: Report) -> None:
+def explain(
+    loop: ExplainedLoop, leak: Result, counters: Counters, report: Report
+) -> Evidence | None:
     """Reports after each stage, so that a crash in a later stage loses nothing."""
     explainer, started = Explainer(loop, leak, counters), time.monotonic()
 
-    def report_with(diagnosis: Diagnosis, *missing: str, final: bool = True) -> None:
-        seconds = time.monotonic() - started
-        report(replace(diagnosis, missing=[*diagnosis.missing, *missing], seconds=seconds), final)
+    def report_with(*missing: str, final: bool = True) -> Evidence:
+        evidence = explainer.evidence()
+        evidence = replace(evidence, missing=[*evidence.missing, *missing])
+        report(replace(attribute(evidence), seconds=time.monotonic() - started), final)
+        return evidence
 
     try:
-        diagnosis = explainer.look_at_python()
+        explainer.look_at_python()
+        diagnosis = attribute(explainer.evidence())
         if loop.host.is_job and _has_line_and_holder(diagnosis):
             is_partial = not explains_most(diagnosis)
-            report_with(diagnosis, *["native allocations were not traced"] * is_partial)
-            return
-        report_with(diagnosis, final=False)
-        diagnosis = explainer.look_at_native()
-        if explainer.needs_python:
-            report_with(diagnosis, final=False)
-            diagnosis = explainer.look_at_python_last()
-        report_with(diagnosis)
+            return report_with(*["native allocations were not traced"] * is_partial)
+        report_with(final=False)
+        explainer.look_at_native()
+        if loop.stride and not loop.host.is_job:
+            report_with(final=False)
+            explainer.look_at_python_last()
+        explainer.look_at_the_rest()
+        return report_with()
     except ExplanationAbandoned:
-        pass
+        return None
     except (RoundsEnded, TracerUnavailable) as reason:
-        report_with(explainer.so_far(), str(reason))
+        return report_with(str(reason))
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        report_with(explainer.so_far(), f"the explanation did not finish: {cause}")
+        return report_with(f"the explanation did not finish: {type(error).__name__}: {error}")
 
 
 def _has_line_and_holder(diagnosis: Diagnosis) -> bool:

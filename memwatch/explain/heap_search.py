@@ -4,10 +4,14 @@ import gc
 from collections import Counter
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from memwatch.explain import containers
 from memwatch.explain.caps import CapLengths, cap_lengths, filling_caps
+from memwatch.explain.contents import describe
+from memwatch.explain.evidence import HolderEvidence
 from memwatch.explain.heap_tree import Census
-from memwatch.explain.holders import Growing, HolderSearch, describe
+from memwatch.explain.holders import HolderSearch
 from memwatch.explain.loop import ExplainedLoop, Reading
 from memwatch.explain.paths import follow
 from memwatch.model import Cap, Grower
@@ -20,20 +24,18 @@ _MOST_TYPES = 3
 
 
 class HeapGrowth(NamedTuple):
-    holders: list[Growing]
+    holders: list[HolderEvidence]
     caps: list[Cap]
     """Only in a job. A step's caps are known before it is explained."""
     walked_all: bool
 
     @property
     def held_rate(self) -> float:
-        return sum(growing.bytes_per_iteration for growing in self.holders)
+        return sum(held.weight for held in self.holders)
 
 
 class LibraryGrowth(NamedTuple):
-    holders: list[Growing]
-    lengths: list[int | None]
-    """The length of each holder, to check later that it keeps growing."""
+    holders: list[HolderEvidence]
     types: list[Grower]
     walked_all: bool
 
@@ -59,9 +61,9 @@ def search_own_objects(
         earlier = dict(zip(census.sized_ids, census.lengths, strict=True)) if is_job else None
         tree = loop.walk(library_caps=is_job, earlier_lengths=earlier)
         holders = [
-            growing
-            for growing in HolderSearch(tree, census, iterations, loop.objects).find()
-            if growing.rebound_gain is None or growing.rebound_gain > _LEAST_REBOUND_SHARE * rate
+            held
+            for held in HolderSearch(tree, census, iterations, loop.objects).find()
+            if held.rebound_gain is None or held.rebound_gain > _LEAST_REBOUND_SHARE * rate
         ]
         caps = [cap for _, cap in filling_caps(tree, lengths, iterations)] if is_job else []
         return HeapGrowth(holders, caps, tree.complete)
@@ -84,25 +86,23 @@ def search_libraries(loop: ExplainedLoop, iterations: int) -> LibraryGrowth:
         gained = (Counter(types_now) - Counter(types_before)).most_common(_MOST_TYPES)
         types = [Grower(what, count / done) for what, count in gained if count >= done / 2]
         holders = HolderSearch(tree, census, done, loop.objects).find()
-        return LibraryGrowth(
-            holders, _lengths(loop, holders), types, census.complete and tree.complete
-        )
+        return LibraryGrowth(holders, types, census.complete and tree.complete)
+
+    def lengths() -> list[int | None]:
+        paths = (held.holder.expression for held in after.result().holders)
+        return [containers.length(follow(loop.roots(), path)) for path in paths]
 
     after = loop.host.read(walk_after, LibraryGrowth)
     loop.advance(iterations, float("inf"))
-    later = loop.host.read(lambda: _lengths(loop, after.result().holders), list[int | None])
+    later = loop.host.read(lengths, list[int | None])
     found = after.result()
     holders = [
-        growing
-        for growing, then, now in zip(found.holders, found.lengths, later.result(), strict=True)
-        if then is None or (now or 0) > then
+        # A module's own names can seem to grow when a walk reaches an object by another path.
+        held if held.is_container or held.holder.path[1:] else replace(held, lasts=False)
+        for held, now in zip(found.holders, later.result(), strict=True)
+        if held.length is None or not held.is_container or (now or 0) > held.length
     ]
     return found._replace(holders=holders)
-
-
-def _lengths(loop: ExplainedLoop, holders: list[Growing]) -> list[int | None]:
-    roots = loop.roots()
-    return [containers.length(follow(roots, growing.holder.expression)) for growing in holders]
 
 
 def _tracked_types(loop: ExplainedLoop) -> dict[str, int]:

@@ -11,7 +11,7 @@ import itertools
 import sys
 import time
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memwatch.explain import containers
@@ -46,8 +46,9 @@ class HeapTree:
         libraries: bool = False,
         library_caps: bool = False,
         earlier_lengths: Mapping[int, int] | None = None,
+        library_frames: Iterable[tuple[str, object]] = (),
     ) -> None:
-        """The walk starts at the user's modules, and then at `local_roots`.
+        """The walk starts at the user's modules, then `local_roots`, and then `library_frames`.
 
         It goes on through all libraries, or through their containers that state a cap, if asked.
         With `earlier_lengths`, it skips the old items of very long lists, tuples and dicts. These
@@ -58,7 +59,7 @@ class HeapTree:
         self.sizes: list[int] = []
         self.lengths: dict[int, int] = {}
         self.root_names: dict[int, str] = {}
-        self.complete = True
+        self.complete, self.code, self._describer = True, code, describer
         self._earlier_lengths = earlier_lengths
         self._deadline = time.monotonic() + seconds
         modules, own = loaded_modules(), code.modules()
@@ -82,6 +83,8 @@ class HeapTree:
             first_names = {id(modules[name]): name for name in reversed(others)}
             others = [name for name in others if first_names[id(modules[name])] == name]
             self._walk([(n, namespace(modules[n])) for n in others if not n.startswith("memwatch")])
+        self._walk(library_frames, unless_seen=True)
+        self._walk(code.instances() if libraries else (), unless_seen=True)
         self.holder_roots = [root for root in self.root_names if root < len(self.objects)]
         if library_caps:
             self._walk(list(_module_level_caps()), unless_seen=True)
@@ -92,20 +95,27 @@ class HeapTree:
 
     def census(self) -> Census:
         sized = list(self.lengths), list(self.lengths.values())
-        keys = list(map(id, self.objects))
-        for root in self.holder_roots:
-            keys[root] = self.key(root)
-        return Census(keys, self.totals, *sized, self.complete)
+        return Census(self.keys, self.totals, *sized, self.complete)
 
-    def key(self, node: int) -> int:
-        """What identifies an object from one walk to the next."""
-        value = self.objects[node]
-        if self.parents[node] < 0 and type(value) is types.FrameType:
+    @functools.cached_property
+    def keys(self) -> list[int]:
+        """What identifies each object from one walk to the next."""
+        # A new tuple often has the address of one that was freed, but seldom its items too.
+        keys = [hash((id(v), *map(id, v[:4]))) if type(v) is tuple else id(v) for v in self.objects]
+        earlier: collections.Counter[str] = collections.Counter()
+        for root in self.holder_roots:
             # Each copy of a process makes its own object for a running frame.
-            name = self.root_names[node]
-            earlier = sum(other == name for root, other in self.root_names.items() if root < node)
-            return hash((name, earlier))
-        return id(value)
+            if type(self.objects[root]) is types.FrameType:
+                name = self.root_names[root]
+                keys[root] = hash((name, earlier[name]))
+                earlier[name] += 1
+        return keys
+
+    def kept_by_tensor(self, node: int) -> int:
+        """What a tensor keeps alive beyond its own data: a graph, or the rest of its storage."""
+        value = self.objects[node]
+        is_tensor = self._describer.is_tensor_type(type(value))
+        return self.sizes[node] - self._describer.tensor_bytes(value) if is_tensor else 0
 
     @functools.cached_property
     def children(self) -> dict[int, list[int]]:
@@ -132,7 +142,7 @@ class HeapTree:
         items = container.items() if type(container) is dict else zip(container)
         return list(itertools.chain.from_iterable(itertools.islice(items, skipped, None)))
 
-    def _walk(self, roots: Sequence[tuple[str, object]], *, unless_seen: bool = False) -> None:
+    def _walk(self, roots: Iterable[tuple[str, object]], *, unless_seen: bool = False) -> None:
         if not self.complete:
             return
         node = len(self.objects)

@@ -2,15 +2,15 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from memwatch.explain import containers
+from memwatch.explain.evidence import Contents
 from memwatch.explain.user_code import namespace
-
-Kind = Literal["open figures", "cell outputs"]
 
 FIGURE_FILES = "/matplotlib/"
 _FIGURES_MODULE = "matplotlib._pylab_helpers"
+_OWNERS = {"prometheus_client.metrics": "MetricLabels", "torchmetrics.metric": "MetricStates"}
+"""The catalogue's entry for a container that an object of a class from this module has."""
 
 
 def known_roots() -> Iterator[tuple[str, object]]:
@@ -19,7 +19,14 @@ def known_roots() -> Iterator[tuple[str, object]]:
         yield f"{_FIGURES_MODULE}.Gcf.figs", figures
 
 
-def recognise(holder: object, gained: Sequence[object]) -> Kind | None:
+def known_leak(owners: Sequence[object]) -> tuple[str, str] | None:
+    """The entry and the library. `owners` are the last objects on the path to a container."""
+    classes = (members for owner in owners for members in containers.class_dicts(type(owner)))
+    modules = (name for members in classes if type(name := members.get("__module__")) is str)
+    return next(((_OWNERS[m], m.partition(".")[0]) for m in modules if m in _OWNERS), None)
+
+
+def recognise(holder: object, gained: Sequence[object]) -> Contents | None:
     if holder is _open_figures():
         return "open figures"
     # IPython binds each output to `_7` as well as to `Out[7]`, so either may be the holder.

@@ -5,14 +5,13 @@ A call into an extension leaves no Python frame, so a stack does not say whose c
 
 import ast
 import inspect
-import linecache
 import sys
 from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from memwatch.explain.loop import ExplainedLoop
-from memwatch.explain.user_code import Line, namespace
+from memwatch.explain.user_code import Line, namespace, parsed
 
 _ITERATIONS, _SECONDS = 100, 0.2
 _MISSING = object()
@@ -47,10 +46,10 @@ def lines_that_take_its_result(line: Line) -> list[Line]:
     file, number = line
     scopes = [
         node
-        for node in ast.walk(_parsed(file))
+        for node in ast.walk(parsed(file))
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and _spans(node, number)
     ]
-    scope = scopes[-1] if scopes else _parsed(file)
+    scope = scopes[-1] if scopes else parsed(file)
     assigned = {
         node.id
         for node in _nodes_of_statement(line)
@@ -99,7 +98,7 @@ def _nodes_of_statement(line: Line) -> list[ast.AST]:
     """Of a `with`, a loop or an `if`, only those of its header."""
     file, number = line
     statements = [
-        n for n in ast.walk(_parsed(file)) if isinstance(n, ast.stmt) and _spans(n, number)
+        n for n in ast.walk(parsed(file)) if isinstance(n, ast.stmt) and _spans(n, number)
     ]
     parts = ast.iter_child_nodes(statements[-1]) if statements else iter(())
     own = (part for part in parts if isinstance(part, ast.expr | ast.withitem))
@@ -108,10 +107,3 @@ def _nodes_of_statement(line: Line) -> list[ast.AST]:
 
 def _spans(node: ast.stmt, number: int) -> bool:
     return node.lineno <= number <= (node.end_lineno or node.lineno)
-
-
-def _parsed(file: str) -> ast.AST:
-    try:
-        return ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return ast.Module([], [])

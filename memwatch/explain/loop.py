@@ -2,15 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
-from memwatch.explain.allocations import Advance
+from memwatch.explain.allocations import Advance, Allocation
 from memwatch.explain.catalogue import Catalogue
 from memwatch.explain.heap_tree import HeapTree
 from memwatch.explain.known_holders import known_roots
 from memwatch.explain.user_code import UserCode, loaded_modules, namespace
+from memwatch.frameworks import registry
 from memwatch.frameworks.objects import FrameworkObjects
 from memwatch.model import Cap
 from memwatch.probes.python_heap import settle
@@ -80,10 +81,23 @@ class ExplainedLoop:
         done = self.advance(iterations, seconds)
         return done + self.advance(max(0, fewest - done), _SLOW_ROUND_FACTOR * seconds)
 
-    def roots(self) -> list[tuple[str, object]]:
-        """Every place where a holder's path may start."""
-        modules = [(name, namespace(module)) for name, module in loaded_modules().items()]
-        return [*modules, *self._local_roots()]
+    def located(self, allocation: Allocation) -> Allocation:
+        stack, entry = allocation.stack, self.catalogue.match(allocation)
+        line, installed = self.code.charge(stack), self.code.fingerprinted_line(stack)
+        return replace(
+            allocation,
+            line=line,
+            installed_line=None if installed == line else installed,
+            known=entry.name if entry else None,
+            in_framework=bool(stack) and registry.owns_file(stack[0][0]),
+        )
+
+    def roots(self) -> Iterator[tuple[str, object]]:
+        """Every place where a holder's path may start. The costly ones are found last."""
+        yield from self._local_roots()
+        yield from ((name, namespace(module)) for name, module in loaded_modules().items())
+        yield from self._library_frames()
+        yield from self.code.instances()
 
     def walk(
         self,
@@ -101,7 +115,13 @@ class ExplainedLoop:
             libraries=libraries,
             library_caps=library_caps,
             earlier_lengths=earlier_lengths,
+            # A job often hands its objects to a library's loop, and keeps no name for them.
+            library_frames=self._library_frames() if libraries or self.host.is_job else (),
         )
+
+    def _library_frames(self) -> Iterator[tuple[str, object]]:
+        if self.host.reads_frames:
+            yield from self.code.library_frames(of_this_thread=not self.host.is_job)
 
     def _local_roots(self) -> list[tuple[str, object]]:
         return [

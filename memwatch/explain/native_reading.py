@@ -9,12 +9,13 @@ from pathlib import Path
 
 from memwatch.channel import encode_line
 from memwatch.explain.allocations import with_overhead
+from memwatch.explain.rust_names import demangled
 from memwatch.explain.user_code import Line
 
 _EXPLAINER = os.path.dirname(__file__) + os.sep
 _INTERPRETER = re.compile(r"_?Py[A-Z_]|(cfunction|method|slot|type)_\w*call")
 _NOT_WORTH_NAMING = re.compile(
-    r"std::|__gnu_cxx::|absl::|operator new|pybind11::|<|$"
+    r"std::|core::|alloc::|__rust|__rdl_|__gnu_cxx::|absl::|operator new|pybind11::|<|$"
     r"|TFE_|tsl::port::|tensorflow::(CustomDeviceOp|Eager\w*(::\w*)?Execute|DoEager|ExecuteNode)"
 )
 
@@ -53,7 +54,7 @@ def _is_below_us(frame: tuple[str, str, int]) -> bool:
 
 
 def _native_names(frames: list[tuple[str, str, int]]) -> tuple[str, ...]:
-    names = (_bare(function) for function, _, _ in frames)
+    names = (_bare(demangled(function)) for function, _, _ in frames)
     below_python = itertools.takewhile(lambda name: not _INTERPRETER.match(name), names)
     worth_naming = (name for name in below_python if not _NOT_WORTH_NAMING.match(name))
     return tuple(name for name, _ in itertools.groupby(worth_naming))

@@ -89,12 +89,13 @@ def _difference(short: Totals, long: Totals, n: int, rate: float) -> list[Alloca
             rate_here = min(size - sizes[key], size / 2) / n
             added = more_blocks[key] - blocks[key]
             # Without C++ frames, memray merges records and loses their counts, but not their sizes.
-            keeps_coming = added >= 2 if key[2] else sizes[key] >= size / 3
+            keeps_coming = added >= min(2, n) if key[2] else sizes[key] >= size / 3
             allocation = Allocation(rate_here, max(0, added) / n, *key)
             (repeated if keeps_coming else resized).append(allocation)
-    # One block that happened to be resized is noise, unless nothing else explains the growth.
-    explained = sum(entry.bytes_per_iteration for entry in repeated) > rate / 4
-    return repeated if explained else repeated + resized
+    # One block that happened to be resized is noise, unless it explains most of the growth.
+    sure, unsure = (sum(a.bytes_per_iteration for a in found) for found in (repeated, resized))
+    is_needed = sure <= rate / 4 or (sure < rate * 2 / 3 and sure + unsure < 1.25 * rate)
+    return repeated + resized if is_needed else repeated
 
 
 def _path_of_the_agent() -> str:

@@ -14,6 +14,7 @@ from memwatch.frameworks.protocol import ObjectDescriber
 HEADER_BYTES = 24
 """What the collector and the allocator add, on average, to the size that an object states."""
 _LEAVES = (str, bytes, int, float, bool, complex, bytearray)
+_LONG = 256
 _NEVER_ENTERED = (types.ModuleType, types.CodeType)
 
 
@@ -46,17 +47,24 @@ class RuleBook:
         def derives(base: type) -> bool:
             return type.__subclasscheck__(base, kind)
 
-        if any(map(derives, _NEVER_ENTERED)) or _module_of(kind).startswith("memwatch."):
+        if any(map(derives, _NEVER_ENTERED)) or containers.module_name(kind).startswith(
+            "memwatch."
+        ):
             return None
         size, modules = _built_in_sizeof(kind), self._classes_of
         length = containers.length if containers.is_container_type(kind) else None
         if any(kind is leaf for leaf in _LEAVES):
             return Rules(size, None, length)
-        if any(kind is plain for plain in (list, dict, set, tuple)):
+        if kind is list or kind is dict:
+            return Rules(_smooth_size, gc.get_referents, len)
+        if kind is set or kind is tuple:
             return Rules(size, gc.get_referents, len)
         if derives(type):
             return Rules(
-                size, gc.get_referents, None, lambda c: modules is None or _module_of(c) in modules
+                size,
+                gc.get_referents,
+                None,
+                lambda c: modules is None or containers.module_name(c) in modules,
             )
         if derives(types.FrameType):
             return Rules(size, _frame_referents, None, lambda f: not is_ours(f.f_code.co_filename))
@@ -69,9 +77,11 @@ class RuleBook:
         return Rules(size, gc.get_referents, length)
 
 
-def _module_of(kind: type) -> str:
-    name = containers.class_dicts(kind)[0].get("__module__")
-    return name if type(name) is str else ""
+def _smooth_size(container: Any) -> int:
+    """A long one is resized so seldom that two walks could miss its growth."""
+    if (length := len(container)) < _LONG:
+        return int(container.__sizeof__())
+    return length * (9 if type(container) is list else 40)
 
 
 def _built_in_sizeof(kind: type) -> Callable[[Any], int]:

@@ -13,6 +13,7 @@ from memwatch.explain.containers import attributes, class_dicts, is_a, type_name
 from memwatch.explain.heap_tree import HeapTree
 
 _LONGEST_HOP = 4  # function, closure tuple, cell, value; or local, threads, one thread, value
+_SHOWN_KEYS, _LONGEST_KEY = 3, 60
 _PLAIN_ATTRIBUTES: dict[type, tuple[str, ...]] = {
     BaseException: ("__traceback__", "__cause__", "__context__", "args"),
     types.TracebackType: ("tb_frame", "tb_next"),
@@ -38,19 +39,20 @@ def show_keys(is_allowed: bool) -> None:
 
 def path_to(tree: HeapTree, node: int) -> list[Link]:
     nodes = tree.chain(node)
-    chain = [tree.objects[index] for index in nodes]
-    root = tree.root_names[nodes[0]]
-    links = [Link(root, root)]
-    position = 0
+    root, chain = tree.root_names[nodes[0]], [tree.objects[index] for index in nodes]
+    return [Link(root, root), *(link for _, link in links_along(chain))]
+
+
+def links_along(chain: list[Any], *, from_root: bool = True) -> list[tuple[object, Link]]:
+    """Each link with the object that has it. A link can pass over objects, such as a `__dict__`."""
+    links, position = [], 0
     while position < len(chain) - 1:
-        ahead = {
-            id(value): hop for hop, value in enumerate(chain[position + 1 :][:_LONGEST_HOP], 1)
-        }
-        is_module = position == 0 and type(chain[0]) is dict
-        edges = _edges(chain[position], is_module=is_module)
+        owner, rest = chain[position], chain[position + 1 : position + 1 + _LONGEST_HOP]
+        ahead = {id(value): hop for hop, value in enumerate(rest, 1)}
+        edges = _edges(owner, is_module=from_root and position == 0 and type(owner) is dict)
         found = [(ahead[id(target)], link) for target, link in edges if id(target) in ahead]
-        hop, link = max(found, key=lambda edge: edge[0], default=(1, _unnamed(chain[position + 1])))
-        links.append(link)
+        hop, link = max(found, key=lambda edge: edge[0], default=(1, _unnamed(rest[0])))
+        links.append((owner, link))
         position += hop
     return links
 
@@ -61,16 +63,31 @@ def expression(links: list[Link]) -> str:
 
 def follow(roots: Iterable[tuple[str, object]], wanted: str) -> object | None:
     """The object whose path reads `wanted`, as it did earlier or in another process."""
-    pending = [(name, root, type(root) is dict) for name, root in roots if wanted.startswith(name)]
-    while pending:
-        text, value, is_module = pending.pop()
-        if text == wanted and type(value) is not types.CellType:
-            return value
-        unnamed = ((child, _unnamed(child)) for child in gc.get_referents(value))
-        for target, link in itertools.chain(_edges(value, is_module=is_module), unnamed):
-            if wanted.startswith(text + link.text):
-                pending.append((text + link.text, target, False))
+    for name, root in roots:
+        pending = [(name, root, type(root) is dict)] if wanted.startswith(name) else []
+        while pending:
+            text, value, is_module = pending.pop()
+            if text == wanted and type(value) is not types.CellType:
+                return value
+            unnamed = ((child, _unnamed(child)) for child in gc.get_referents(value))
+            for target, link in itertools.chain(_edges(value, is_module=is_module), unnamed):
+                if wanted.startswith(text + link.text):
+                    pending.append((text + link.text, target, False))
     return None
+
+
+def newest_keys(value: Any) -> list[str]:
+    """They are users' data, so they are cut short, and control characters are escaped."""
+    keys = list(dict.keys(value))[-_SHOWN_KEYS:] if _shows_keys and is_a(value, dict) else []
+    texts = map(_key_text, keys)
+    return [text if len(text) <= _LONGEST_KEY else f"{text[:_LONGEST_KEY]}..." for text in texts]
+
+
+def _key_text(key: object) -> str:
+    if type(key) is tuple:
+        parts = (_key_text(part) if _is_plain(part) else f"<{type_name(part)}>" for part in key[:8])
+        return f"({', '.join(parts)})"
+    return repr(key)[: _LONGEST_KEY + 1] if _is_plain(key) else f"<{type_name(key)}>"
 
 
 def _unnamed(value: object) -> Link:

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import NamedTuple
 
 from memwatch.explain.allocations import Advance
+from memwatch.explain.evidence import HolderEvidence
 from memwatch.explain.heap_tree import HeapTree
+from memwatch.explain.holders import digest_of
 from memwatch.explain.paths import Link, expression, path_to
 from memwatch.frameworks.objects import FrameworkObjects
 from memwatch.frameworks.pipelines import Pipeline, Stage
@@ -14,11 +15,6 @@ from memwatch.model import Cap, Holder
 _COUNTED_ITERATIONS, _COUNTED_SECONDS = 20, 0.5
 
 Found = tuple[list[Link], Pipeline]
-
-
-class KeepingStage(NamedTuple):
-    holder: Holder
-    stage: Stage
 
 
 def pipelines_in(tree: HeapTree, objects: FrameworkObjects) -> list[Found]:
@@ -33,13 +29,14 @@ def pipelines_in(tree: HeapTree, objects: FrameworkObjects) -> list[Found]:
     return sorted(found, key=lambda entry: not entry[1].is_iterator)
 
 
-def keeping_stages(tree: HeapTree, objects: FrameworkObjects) -> list[KeepingStage]:
+def keeping_stages(tree: HeapTree, objects: FrameworkObjects) -> list[tuple[HolderEvidence, Stage]]:
     found = []
     for links, pipeline in pipelines_in(tree, objects):
         path = [link.name for link in links]
         holder = Holder(path=path, expression=expression(links), kind=pipeline.kind)
+        held = HolderEvidence(holder=holder, digest=digest_of(links), weight=0)
         with contextlib.suppress(Exception):  # a version whose datasets look different
-            found += [KeepingStage(holder, stage) for stage in pipeline.stages()]
+            found += [(held, stage) for stage in pipeline.stages()]
     return found
 
 

@@ -2,17 +2,19 @@
 
 import contextlib
 import time
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections import Counter
 from typing import NamedTuple
 
-from memwatch.explain import python_tracing, tracemalloc_sharing
+from msgspec.structs import replace
+
+from memwatch.explain import containers, python_tracing, tracemalloc_sharing
 from memwatch.explain.allocations import Allocation, RoundsEnded, most_iterations
+from memwatch.explain.evidence import HolderEvidence
 from memwatch.explain.heap_search import HeapGrowth, search_own_objects
-from memwatch.explain.leaks import Held
 from memwatch.explain.loop import ExplainedLoop, Reading
 from memwatch.explain.paths import follow
-from memwatch.explain.user_code import Line
+from memwatch.explain.source_search import line_that_reads_at_epoch_end
+from memwatch.explain.user_code import Line, site_at
 from memwatch.model import Cap
 
 _FIRST_ROUND_ITERATIONS, _FIRST_ROUND_SECONDS = 600, 0.5
@@ -24,35 +26,41 @@ _ITERATIONS_TO_FILL_A_CACHE = 3_000
 _STRIDES, _EXPENSIVE_SECONDS = 3, 5.0
 
 
-@dataclass(frozen=True)
-class PythonFindings:
+class PythonFindings(NamedTuple):
     walked_all: bool
     iterations: int
     caps: list[Cap]
-    allocations: list[Allocation] = field(default_factory=list)
-    held: list[Held] = field(default_factory=list)
-    tensor_bytes: dict[Line, float] = field(default_factory=dict)
-    """The data of the tensors that holders gained per iteration, by the line that made them."""
+    allocations: list[Allocation]
+    holders: list[HolderEvidence]
 
 
 class _Origins(NamedTuple):
-    """Where a sample of one holder's newest objects was made."""
+    """Where a sample of one holder's newest objects was made, and its length by then."""
 
-    lines: list[Line]
-    tensor_bytes: list[tuple[Line, int]]
-    known_leak: str | None
+    lines: tuple[Line, ...] = ()
+    tensor_bytes: tuple[tuple[Line, int], ...] = ()
+    known_leak: str | None = None
+    length: int | None = None
 
 
-def trace_python(loop: ExplainedLoop, rate: float, python_rate: float) -> PythonFindings:
+def trace_python(
+    loop: ExplainedLoop, rate: float, python_rate: float, measured_calls: int = 0
+) -> PythonFindings:
     """`python_rate` is the part of `rate` that was measured in small Python objects."""
     most = most_iterations(2 * rate)
     # The holders come first, because a walk takes fifty times as long under tracemalloc.
     search, iterations = search_own_objects(loop, rate, most)
+    early = [] if loop.host.is_job else search.result().holders
+    # Some of them may be caches, which had filled by the time that the rate was measured.
+    may_fill = sum(h.weight for h in early) > _TOO_MUCH * rate or len(early) > 1
+    if may_fill and measured_calls > 3 * iterations:
+        loop.advance(measured_calls * 2 // 3 - iterations, _SECONDS_IF_TOO_MUCH)
+        search, iterations = search_own_objects(loop, rate, most)
     if search.arrives_soon():
         growth = search.result()
         loop.host.after_search(growth.caps, growth.held_rate)
         if loop.stride and not (growth.holders or python_rate):  # skip the slowest part
-            return PythonFindings(growth.walked_all, iterations, growth.caps)
+            return PythonFindings(growth.walked_all, iterations, growth.caps, [], [])
 
     allocations: list[Allocation] | None = None
     left: list[Allocation] = []
@@ -67,7 +75,7 @@ def trace_python(loop: ExplainedLoop, rate: float, python_rate: float) -> Python
         with contextlib.suppress(RoundsEnded), python_tracing.building_line_tables():
             done = loop.round(min(most, _FIRST_ROUND_ITERATIONS), _FIRST_ROUND_SECONDS, 0)
         if not loop.stride:
-            in_tensors = sum(growing.tensor_bytes for growing in search.result().holders)
+            in_tensors = sum(held.tensor_bytes for held in search.result().holders)
             allocations = _trace_in_rounds(loop, rate, in_tensors, most, done)
         origins = loop.host.read(lambda: _find_origins(loop, search.result()), list[_Origins])
         if loop.stride and done:
@@ -77,36 +85,44 @@ def trace_python(loop: ExplainedLoop, rate: float, python_rate: float) -> Python
 
     growth = search.result()
     loop.host.after_search(growth.caps, growth.held_rate)
-    found = origins.result() if origins else [_Origins([], [], None)] * len(growth.holders)
+    found = origins.result() if origins else [_Origins()] * len(growth.holders)
     if allocations is None:
         allocations = _from_surest_holder(loop, growth, found, left)
-    return _combined(loop, growth, iterations, allocations, found)
+    allocations = list(map(loop.located, allocations))
+    holders = [_traced(loop, *pair, allocations) for pair in zip(growth.holders, found, strict=True)]
+    digests = {held.digest for held in holders}
+    holders += [replace(held, lasts=False) for held in early if held.digest not in digests]
+    return PythonFindings(growth.walked_all, iterations, growth.caps, allocations, holders)
 
 
-def _combined(
-    loop: ExplainedLoop,
-    growth: HeapGrowth,
-    iterations: int,
-    allocations: list[Allocation],
-    origins: list[_Origins],
-) -> PythonFindings:
-    steady_lines = {loop.code.charge(allocation.stack) for allocation in allocations}
-    held = []
-    tensor_bytes: dict[Line, float] = defaultdict(float)
-    for growing, origin in zip(growth.holders, origins, strict=True):
-        # A tensor that replaces a smaller one leaves no Python object behind, so no line grows.
-        is_rebound = growing.rebound_gain is not None and len(origin.tensor_bytes) == 1
-        lines = {line for line in origin.lines if line in steady_lines or is_rebound}
+def _traced(
+    loop: ExplainedLoop, held: HolderEvidence, origin: _Origins, allocations: list[Allocation]
+) -> HolderEvidence:
+    """`allocations` are those that kept growing."""
+    # A name that was bound to a larger object once is not to be blamed for a known leak's line.
+    steady = {a.line for a in allocations if held.rebound_gain is None or not a.known}
+    # A tensor that replaces a smaller one leaves no Python object behind, so no line grows.
+    is_rebound = held.rebound_gain is not None and len(origin.tensor_bytes) == 1
+    lines = tuple(line for line in origin.lines if line in steady or is_rebound)
+    has_stopped = (held.holder.items_per_iteration or 0) >= 1 and origin.length == held.length
+    # A library has many lists whose lengths come and go, such as the batches of one step.
+    is_unsure = held.holder.library and held.is_container and origin.length is not None
+    is_unsure = is_unsure and (origin.length or 0) <= (held.length or 0)
+    entry, total = loop.catalogue.held_by(held.holder.kind), sum(dict(origin.tensor_bytes).values())
+    files = dict.fromkeys(file for file, _ in lines if held.can_empty and not held.holder.library)
+    reader = line_that_reads_at_epoch_end(held.holder.path[-1], files)
+    return replace(
+        held,
+        lines=lines,
         # Objects from lines that no longer grow are a buffer, or a cache that has filled.
-        if lines or not origin.lines:
-            entry = loop.catalogue.held_by(growing.holder.kind)
-            held.append(Held(growing, lines, entry or loop.catalogue.named(origin.known_leak)))
-            total = sum(size for _, size in origin.tensor_bytes)
-            for line, size in origin.tensor_bytes:
-                if line in lines:
-                    tensor_bytes[line] += growing.tensor_bytes * size / total
-    return PythonFindings(
-        growth.walked_all, iterations, growth.caps, allocations, held, dict(tensor_bytes)
+        lasts=held.lasts and not is_unsure and bool(lines or not (origin.lines or has_stopped)),
+        made_by=entry.name if entry else origin.known_leak,
+        tensor_lines=tuple(
+            (line, held.tensor_bytes * size / total)
+            for line, size in origin.tensor_bytes
+            if line in lines
+        ),
+        read_at_epoch_end=site_at(reader, 0) if reader else None,
     )
 
 
@@ -119,10 +135,10 @@ def _from_surest_holder(
     surest = sorted(pairs, key=lambda pair: not pair[0].holder.items_per_iteration)
     if not surest:
         return []
-    growing, origin = surest[0]
-    rate = growing.bytes_per_iteration
+    held, origin = surest[0]
+    rate = held.weight - (held.tensor_bytes if origin.tensor_bytes else 0)
     # A framework's holder is known by the stacks that fill it, and its objects are not looked at.
-    entry = loop.catalogue.held_by(growing.holder.kind)
+    entry = loop.catalogue.held_by(held.holder.kind)
     known = [each for each in left if entry and loop.catalogue.match(each) is entry]
     if total := sum(each.bytes_per_iteration for each in known):
         return [
@@ -186,13 +202,12 @@ def _snapshot(loop: ExplainedLoop, iteration: int) -> python_tracing.Snapshot:
 
 
 def _find_origins(loop: ExplainedLoop, growth: HeapGrowth) -> list[_Origins]:
-    roots = loop.roots()
     return [
-        _Origins([], [], None)
-        if loop.catalogue.held_by(growing.holder.kind)
+        _Origins()
+        if loop.catalogue.held_by(held.holder.kind)
         # By its path, because the name may be bound to another object by now.
-        else _origins_below(follow(roots, growing.holder.expression), loop)
-        for growing in growth.holders
+        else _origins_below(follow(loop.roots(), held.holder.expression), loop)
+        for held in growth.holders
     ]
 
 
@@ -208,4 +223,4 @@ def _origins_below(holder: object, loop: ExplainedLoop) -> _Origins:
             if (tensor := loop.objects.describe_tensor(item)) and tensor[1]:
                 tensors[line] += tensor[1]
     commonest = max(entries, key=entries.__getitem__, default=None)
-    return _Origins(list(lines), list(tensors.items()), commonest)
+    return _Origins(tuple(lines), tuple(tensors.items()), commonest, containers.length(holder))

@@ -2,18 +2,17 @@
 
 import gc
 
-from msgspec.structs import replace
-
+from memwatch.explain.attribution import attribute
+from memwatch.explain.causes import refuted_holders, stopping_trial
+from memwatch.explain.evidence import Evidence, HolderTrial
 from memwatch.frameworks import registry
 from memwatch.frameworks.protocol import RemedyTrial
-from memwatch.model import Diagnosis, Leak, Remedy, Result
+from memwatch.model import SIGNALS, Diagnosis, Leak, Result
 from memwatch.probes.allocators import return_freed_memory
 
 EMPTY_HOLDER = "empty_holder"
 
-_NOTABLE = 0.25
-"""A remedy that stops a smaller share of the growth may still be reported as no help."""
-_NO_WORKAROUND = "its usual remedy did not help here, and no work-around is known for what is left"
+_MOST_HOLDERS = 2
 
 
 def _may_be_garbage(result: Result) -> bool:
@@ -33,15 +32,19 @@ def worth_trying(result: Result) -> list[str]:
     ]
 
 
-def without_refuted_advice(leaks: list[Leak], tried: list[Remedy]) -> list[Leak]:
-    """What a program leaks in spite of a remedy can have the same stacks as the leak itself."""
-    useless = {remedy.name for remedy in tried if remedy.outcome == "no effect"}
-    return [
-        replace(leak, advice=_NO_WORKAROUND)
-        if (names := _remedies_of(leak)) and useless.issuperset(names) and leak.share > _NOTABLE
-        else leak
-        for leak in leaks
-    ]
+def next_holder_trial(evidence: Evidence) -> HolderTrial | None:
+    """The container to empty next. Those that did not help alone are then emptied together."""
+    # A trial is judged by memory, so it says nothing of descriptors or threads.
+    if stopping_trial(evidence) or not SIGNALS[evidence.signal].is_memory:
+        return None
+    tried = [trial.expressions for trial in evidence.trials]
+    leaks = [leak for leak in attribute(evidence).leaks if leak.holder]
+    emptiable = {held.holder.expression for held in evidence.holders if held.can_empty}
+    for leak in leaks if len(tried) < _MOST_HOLDERS else ():
+        if leak.holder and (name := leak.holder.expression) in emptiable and (name,) not in tried:
+            return HolderTrial((name,), leak.share)
+    refuted = tuple(refuted_holders(evidence))
+    return HolderTrial(refuted, 1.0) if refuted[1:] and refuted not in tried else None
 
 
 def _remedies_of(leak: Leak) -> tuple[str, ...] | None:

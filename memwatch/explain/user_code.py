@@ -1,17 +1,21 @@
 """Which code is the user's. Only those lines are named in an explanation."""
 
+import _thread
 import ast
 import functools
+import gc
 import importlib.machinery
 import linecache
 import os
 import site
 import sys
 import sysconfig
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, ModuleType
 
 from memwatch.cells import cell_name
+from memwatch.explain import containers
 from memwatch.explain.distributions import distribution_of
 from memwatch.frameworks import registry
 from memwatch.frameworks.objects import FrameworkObjects
@@ -33,6 +37,7 @@ _WRAPPERS = tuple(
     )
 )
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+_FEW_INSTANCES = 16
 
 
 def is_ours(file: str) -> bool:
@@ -76,12 +81,30 @@ class UserCode:
 
     def running_frames(self) -> Iterator[tuple[str, object]]:
         """The user's functions that are under way on any thread, each with a name."""
-        frame: FrameType | None
-        for frame in sys._current_frames().values():
-            while frame:
-                if self.owns(frame.f_code.co_filename) and frame.f_code.co_name != "<module>":
-                    yield f"{frame.f_code.co_qualname}()", frame
-                frame = frame.f_back
+        for stack in _stacks().values():
+            yield from _named(frame for frame in stack if self.owns(frame.f_code.co_filename))
+
+    def library_frames(self, *, of_this_thread: bool) -> Iterator[tuple[str, object]]:
+        """Those of libraries. The outermost come first, because they stay from walk to walk."""
+        for thread, stack in _stacks().items():
+            if of_this_thread or thread != _thread.get_ident():
+                yield from _named(f for f in reversed(stack) if not self.owns(f.f_code.co_filename))
+
+    def instances(self) -> Iterator[tuple[str, object]]:
+        """Of the classes that have only a few, since compiled code may be all that holds one."""
+        tracked = gc.get_objects()  # before `by_type` is made, or that would be in a cycle
+        by_type = defaultdict(list)
+        for value in tracked:
+            by_type[id(type(value))].append(value)
+        found = []
+        for values in (values for values in by_type.values() if len(values) <= _FEW_INSTANCES):
+            classes = containers.class_dicts(type(values[0]))
+            if files := {code.co_filename for each in classes for code in containers.methods(each)}:
+                found.append(
+                    (not any(map(self.owns, files)), containers.type_name(values[0]), values)
+                )
+        for _, name, values in sorted(found, key=lambda entry: entry[:2]):  # the user's are first
+            yield from ((f"<{name}>", value) for value in values)
 
     def charge(self, stack: Iterable[Line]) -> Line | None:
         """The user's line nearest to an allocation. `stack` has the innermost frame first."""
@@ -125,6 +148,21 @@ class UserCode:
         return [file.removesuffix("__init__.py")]
 
 
+def _stacks() -> dict[int, list[FrameType]]:
+    stacks: dict[int, list[FrameType]] = defaultdict(list)
+    frame: FrameType | None
+    for thread, frame in sys._current_frames().items():
+        while frame:
+            if not is_ours(frame.f_code.co_filename):
+                stacks[thread].append(frame)
+            frame = frame.f_back
+    return stacks
+
+
+def _named(frames: Iterable[FrameType]) -> Iterator[tuple[str, object]]:
+    return ((f"{f.f_code.co_qualname}()", f) for f in frames if f.f_code.co_name != "<module>")
+
+
 def loaded_modules() -> dict[str, ModuleType]:
     # By type alone: asking a lazy module anything would import it.
     return {
@@ -164,14 +202,17 @@ def _function_at(file: str, number: int) -> str:
     return ".".join(name for name, first, last in _definitions(file) if first <= number <= last)
 
 
+def parsed(file: str) -> ast.AST:
+    try:
+        return ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
 @functools.lru_cache(maxsize=32)
 def _definitions(file: str) -> list[tuple[str, int, int]]:
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return []
     return [
         (node.name, node.lineno, node.end_lineno or node.lineno)
-        for node in ast.walk(tree)
+        for node in ast.walk(parsed(file))
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
     ]

@@ -3,9 +3,15 @@
 from collections.abc import Callable, Sequence
 
 from memwatch.frameworks import registry
+from memwatch.frameworks.catalogue_file import read_catalogue
 from memwatch.frameworks.pipelines import Pipeline
-from memwatch.frameworks.protocol import ObjectDescriber
+from memwatch.frameworks.protocol import CatalogueEntry, ObjectDescriber
 from memwatch.model import Grower
+
+
+def library_catalogue() -> list[CatalogueEntry]:
+    """The known leaks of libraries that are no framework."""
+    return read_catalogue(__file__, "")
 
 
 class FrameworkObjects(ObjectDescriber):
@@ -13,12 +19,13 @@ class FrameworkObjects(ObjectDescriber):
 
     def __init__(self) -> None:
         frameworks = registry.active()
-        self.catalogue = tuple(
+        of_frameworks = (
             entry
             for framework in frameworks
             for entry in framework.catalogue()
             if entry.affects(framework.versions()[entry.framework])
         )
+        self.catalogue = (*of_frameworks, *library_catalogue())
         self._describers = [found for framework in frameworks if (found := framework.describer())]
 
     def is_tracing_file(self, file: str) -> bool:

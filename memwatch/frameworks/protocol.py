@@ -44,6 +44,8 @@ class CatalogueEntry(Struct, frozen=True, forbid_unknown_fields=True):
     """If given, it is matched against a whole cause, and each pattern must match this share."""
     replaces: tuple[str, ...] = ()
     """The entries whose causes are matched together, and then reported as this one."""
+    in_loop: str | None = None
+    """If given, a line of the user's that matches this pattern must run in the loop."""
     reports: tuple[str, ...] = ()
     signals: tuple[SignalName, ...] = ()
     """What grows with this leak besides the heap, and so is no leak of its own."""

@@ -34,6 +34,10 @@ class Holder(Struct, frozen=True, kw_only=True):
     expression: str
     kind: str
     items_per_iteration: float | None = None
+    library: str | None = None
+    """The library that owns the container, which is then not the user's to edit."""
+    keys: list[str] = []
+    """A few of the newest keys of a library's container, cut short."""
 
 
 class KnownLeak(Struct, frozen=True, kw_only=True):
@@ -63,6 +67,8 @@ class Leak(Struct, frozen=True, kw_only=True):
     sites: list[Site] = []
     grows: list[Grower] = []
     holder: Holder | None = None
+    keeps: str = ""
+    """If the holder's items keep far more alive than they show: what, and both sizes."""
     unheld: str = ""
     """If no holder was found, this says what the search showed."""
     native_frames: list[str] = []
@@ -94,7 +100,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     remedies: list[Remedy] = []
     leaks: list[Leak] = []
     explained_share: float | None = None
-    """The traced growth as a share of the measured growth."""
+    """The share of the measured growth that was traced, up to 1."""
     missing: list[str] = []
     """What could not be found out, and why."""
     complete: bool = False

@@ -253,6 +253,10 @@ def _one_leak_rows(leak: Leak, per_unit: str) -> Iterator[Row]:
     if leak.holder or leak.unheld:
         held_by = _holder(leak.holder, per_unit) if leak.holder else leak.unheld
         yield Row("held by", held_by, bool(leak.holder))
+    if leak.holder and leak.holder.keys:
+        yield Row("newest keys", ", ".join(leak.holder.keys), True)
+    if leak.keeps:
+        yield Row("keeps alive", leak.keeps)
     if leak.known:
         whose = _WHOSE[leak.known.fault]
         yield Row("known", f"{whose} ({leak.known.name}): {leak.known.cause}")
@@ -273,7 +277,8 @@ def _grower(grower: Grower, per_unit: str) -> str:
 def _holder(holder: Holder, per_unit: str) -> str:
     items = holder.items_per_iteration
     growth = f"+{counted(items, 'item')} {per_unit}" if items else "growing"
-    return f"{holder.expression}  ({holder.kind}, {growth})"
+    whose = f" of {holder.library}" if holder.library else ""
+    return f"{holder.expression}  ({holder.kind}{whose}, {growth})"
 
 
 def _remedy_row(remedy: Remedy, result: Result) -> Row:

@@ -40,13 +40,14 @@ def unlimited_containers(step: RemoteStep, journal: Journal, options: Options) -
 
 
 def check_for_trimming(
-    growing: list[Cap], target: Target, workers: WorkerFactory, journal: Journal
+    growing: list[Cap], target: Target, workers: WorkerFactory, journal: Journal, options: Options
 ) -> None:
     """Fills those containers in a fresh worker. If that worker fails, they have shown no cap."""
     limits = dataclasses.replace(workers.limits, seconds=workers.limits.seconds or _TRIAL_SECONDS)
     quiet = dataclasses.replace(workers, limits=limits, on_output=None)
     most_bytes = journal.started.limit.bytes if journal.started.limit else limits.memory
     with contextlib.suppress(WorkerFailed), quiet.step(target, clear_session=False) as step:
+        step.worker.call(WorkerSession.show_keys, options.keys)
         found = step.worker.call(WorkerSession.find_limits, growing, most_bytes)
         if stated := journal.loops[0, STEP_LOOP].capped:
             journal.add(replace(stated, caps=[*stated.caps, *found]))

@@ -2,17 +2,20 @@
 
 import contextlib
 import dataclasses
+import sys
 import time
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
 from memwatch.agent.steps.worker_session import STEP_LOOP, WorkerSession
+from memwatch.explain.attribution import attribute
+from memwatch.explain.evidence import Evidence
 from memwatch.explain.remedies import (
     ALLOCATOR_REMEDIES,
     EMPTY_HOLDER,
     REMEDIES,
-    without_refuted_advice,
+    next_holder_trial,
     worth_trying,
 )
 from memwatch.judge.remedies import epoch_length, judge_remedy
@@ -28,7 +31,6 @@ from memwatch.sources.steps import StepSource, step_journal
 from memwatch.sources.workers import RemoteStep, WorkerFactory
 
 _EXPLAIN_SECONDS, _MOST_STRETCH = 120.0, 4
-_MOST_HOLDERS = 2
 
 Emit = Callable[[Event], None]
 
@@ -64,7 +66,7 @@ class FollowUp:
         limits = dataclasses.replace(workers.limits, seconds=options.timeout or _EXPLAIN_SECONDS)
         self._workers = dataclasses.replace(workers, limits=limits)
 
-    def explain(self, leak: Result, on_stage: Callable[[Diagnosis], None]) -> None:
+    def explain(self, leak: Result, on_stage: Callable[[Diagnosis], None]) -> Evidence | None:
         def emit(event: Event) -> None:
             self._emit(event)
             if isinstance(event, Explained):
@@ -74,6 +76,7 @@ class FollowUp:
             seconds = _EXPLAIN_SECONDS * min(_MOST_STRETCH, max(1, leak.pace))
             limits = dataclasses.replace(self._workers.limits, seconds=seconds)
             self._workers = dataclasses.replace(self._workers, limits=limits)
+        evidence = None
         with (
             contextlib.suppress(WorkerFailed),
             explanation_events(emit) as listen_to,
@@ -81,36 +84,62 @@ class FollowUp:
         ):
             listen_to(step.worker)
             step.worker.call(WorkerSession.explain, leak)
+            evidence = step.worker.call(WorkerSession.evidence)
+            python = self._workers.launchers.interpreter.executable
+            if evidence and python != sys.executable:  # a command that it suggests needs this too
+                evidence.python = python
+                step.worker.on_event(Explained(STEP_LOOP, attribute(evidence)))
+        return evidence
 
-    def try_remedies(self, result: Result) -> None:
+    def try_remedies(
+        self, result: Result, evidence: Evidence | None, *, holders_only: bool = False
+    ) -> None:
         started, diagnosis = time.monotonic(), result.diagnosis or Diagnosis()
-        remedies = [self._try(result, name, holder) for name, holder in _fitting(result)]
-        for name in ALLOCATOR_REMEDIES if keeps_freed_memory(result) else ():
-            remedies.append(self._try(result, name, None))
+        if evidence:
+            self._try_holders(result, evidence)
+            result = replace(result, diagnosis=attribute(evidence))
+        remedies = [self._try(result, name) for name in worth_trying(result) if not holders_only]
+        for name in ALLOCATOR_REMEDIES if keeps_freed_memory(result) and not holders_only else ():
+            remedies.append(self._try(result, name))
             # Beside a leak, the explanation has already taken its time, and one remedy is enough.
             if result.verdict == "leak" and remedies[-1].outcome == "stopped":
                 break
         seconds = diagnosis.seconds + time.monotonic() - started
-        leaks = without_refuted_advice(diagnosis.leaks, remedies)
-        tried = replace(diagnosis, leaks=leaks, remedies=remedies, seconds=seconds)
-        self._emit(Explained(STEP_LOOP, tried))
+        tried = replace(diagnosis, remedies=remedies)
+        if evidence:
+            tried = attribute(replace(evidence, remedies=remedies))
+        self._emit(Explained(STEP_LOOP, replace(tried, seconds=seconds)))
 
-    def _step(
-        self, variables: dict[str, str] | None = None
-    ) -> contextlib.AbstractContextManager[RemoteStep]:
-        return self._workers.step(
-            self._target, clear_session=self._options.clear_session, variables=variables
-        )
+    def _try_holders(self, result: Result, evidence: Evidence) -> None:
+        """Adds to the evidence what happens when each holder is emptied."""
+        libraries = {held.holder.expression: held.holder.library for held in evidence.holders}
+        while trial := next_holder_trial(evidence):
+            remedy = self._try(result, EMPTY_HOLDER, trial.expressions, evidence.warm_up)
+            if library := libraries[trial.expressions[0]]:
+                action = f"{remedy.action} (only as a test, since it belongs to {library})"
+                remedy = replace(remedy, action=action)
+            evidence.trials.append(replace(trial, remedy=remedy))
 
-    def _try(self, result: Result, name: str, holder: str | None) -> Remedy:
+    @contextlib.contextmanager
+    def _step(self, variables: dict[str, str] | None = None) -> Iterator[RemoteStep]:
+        clears = self._options.clear_session
+        with self._workers.step(self._target, clear_session=clears, variables=variables) as step:
+            step.worker.call(WorkerSession.show_keys, self._options.keys)
+            yield step
+
+    def _try(
+        self, result: Result, name: str, holders: tuple[str, ...] = (), warm_up: int = 0
+    ) -> Remedy:
         trial, of_rss = REMEDIES[name], name in ALLOCATOR_REMEDIES
-        action = trial.action.format(holder=holder)
+        action = trial.action.format(holder=" and ".join(holders))
         options = Options(epochs=REMEDY_EPOCHS, iterations=epoch_length(result, of_rss=of_rss))
         journal = step_journal(result.name, options)
         rule = StoppingRule(options.budget_seconds, 0, self._workers.limits.memory)
         try:
             with self._step(trial.variables) as step:
-                step.worker.call(WorkerSession.apply_remedy, name, holder)
+                if warm_up:
+                    step.advance(warm_up, _EXPLAIN_SECONDS / 4)
+                step.worker.call(WorkerSession.apply_remedy, name, list(holders))
                 if of_rss:
                     step.advance(result.samples[1].iteration, _EXPLAIN_SECONDS)
                 StepSource(step, journal, rule, options).run()
@@ -120,12 +149,3 @@ class FollowUp:
                 name=name, action=action, bytes_per_iteration=None, outcome="failed", of_rss=of_rss
             )
         return judge_remedy(name, action, result, journal.loops[0, STEP_LOOP], of_rss=of_rss)
-
-
-def _fitting(result: Result) -> list[tuple[str, str | None]]:
-    leaks = result.diagnosis.leaks if result.diagnosis else []
-    holders = [leak.holder for leak in leaks if leak.holder and leak.holder.items_per_iteration]
-    return [
-        *((EMPTY_HOLDER, holder.expression) for holder in holders[:_MOST_HOLDERS]),
-        *((name, None) for name in worth_trying(result)),
-    ]

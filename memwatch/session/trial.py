@@ -5,6 +5,8 @@ import time
 
 from msgspec.structs import replace
 
+from memwatch.agent.steps.worker_session import WorkerSession
+from memwatch.explain.evidence import Evidence
 from memwatch.gate.comparison import Gate
 from memwatch.judge.conclusion import conclude
 from memwatch.judge.stopping import StoppingRule
@@ -32,6 +34,7 @@ class Trial:
     results: list[Result] = dataclasses.field(default_factory=list)
     """It has the result as soon as there is a verdict, so that an interrupted run keeps it."""
     environment: Environment | None = None
+    _evidence: Evidence | None = None
 
     def run(self) -> None:
         name = self.target.name
@@ -42,7 +45,11 @@ class Trial:
             result = self._examine_again(result)
         if result.verdict in ("leak", "fragmentation") and self._wants_explanation(result):
             self.observer.busy_with(name, "trying remedies")
-            self._follow_up.try_remedies(result)
+            self._follow_up.try_remedies(result, self._evidence)
+            result = self._conclude()
+        elif result.regressions and result.diagnosis and result.diagnosis.leaks[1:]:
+            # A trial may have shown the baseline that these causes are one.
+            self._follow_up.try_remedies(result, self._evidence, holders_only=True)
             result = self._conclude()
         if self.options.peak and (not result.failure or self._journal.was_killed):
             self.observer.busy_with(name, "tracing the peak")
@@ -67,7 +74,9 @@ class Trial:
             return result
         self.observer.judged(result)
         self.observer.busy_with(result.name, "explaining")
-        self._follow_up.explain(result, lambda found: self.observer.traced(result.name, found))
+        self._evidence = self._follow_up.explain(
+            result, lambda found: self.observer.traced(result.name, found)
+        )
         return self._conclude()
 
     def _examine_again(self, first: Result) -> Result:
@@ -92,9 +101,11 @@ class Trial:
 
     def _measure(self) -> None:
         journal = self._journal = step_journal(self.target.name, self.options)
+        self._evidence = None
         started, failure, unlimited = time.monotonic(), None, []
         try:
             with self.workers.step(self.target, clear_session=self.options.clear_session) as step:
+                step.worker.call(WorkerSession.show_keys, self.options.keys)
                 if mark := step.listing.expected_leak:
                     journal.add(Marked(mark))
                 self.environment = step.environment()
@@ -105,7 +116,7 @@ class Trial:
         except WorkerFailed as failed:
             failure = failed.failure
         if unlimited:
-            check_for_trimming(unlimited, self.target, self.workers, journal)
+            check_for_trimming(unlimited, self.target, self.workers, journal, self.options)
         journal.add(Ended(time.monotonic() - started, None, failure, aborted=bool(failure)))
 
     def _source(self, step: RemoteStep) -> StepSource:

@@ -13,6 +13,8 @@ from msgspec.structs import replace
 
 from memwatch.agent.environment import describe_environment
 from memwatch.agent.steps import soak as in_worker
+from memwatch.agent.steps.worker_session import WorkerSession
+from memwatch.explain.evidence import Evidence
 from memwatch.judge.conclusion import conclude
 from memwatch.model import Environment, Failure, Plan, Result
 from memwatch.model.events import Ended, Marked, Noted, Started
@@ -66,6 +68,7 @@ class TargetSoak:
         self._workers = dataclasses.replace(workers, workload=workload, limits=limits)
         self._all_done = threading.Barrier(len(self._names))
         self._recordings: dict[int, Recording] = {}
+        self._evidence: Evidence | None = None
         self.results: list[Result] = []
         self.environment: Environment | None = None
 
@@ -101,8 +104,9 @@ class TargetSoak:
         result = self.results[0]
         if result.verdict == "leak" and self._explains and not (is_cluster or result.failure):
             self._observer.busy_with(result.name, "trying remedies")
-            follow_up = FollowUp(self._target, Options(), self._workers, self._recordings[0].add)
-            follow_up.try_remedies(result)
+            options = Options(keys=self._options.keys)
+            follow_up = FollowUp(self._target, options, self._workers, self._recordings[0].add)
+            follow_up.try_remedies(result, self._evidence)
             self._conclude()
         for result in self.results:
             self._observer.finished(result)
@@ -121,6 +125,7 @@ class TargetSoak:
         failure: Failure | None = None
         try:
             with workers.step(self._target, clear_session=False) as step:
+                step.worker.call(WorkerSession.show_keys, self._options.keys)
                 if mark := step.listing.expected_leak:
                     recording.add(Marked(mark))
                 SoakSource(self._plan, index, recording.add, on_progress).run(step)
@@ -156,6 +161,7 @@ class TargetSoak:
                 with explanation_events(recording.add) as listen_to:
                     listen_to(step.worker)
                     step.worker.call(in_worker.explain, result)
+                    self._evidence = step.worker.call(WorkerSession.evidence)
             step.worker.call(in_worker.follow)
 
     def _conclude(self) -> None:

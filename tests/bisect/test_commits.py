@@ -7,6 +7,7 @@ from memwatch.bisect.git import Repository
 from memwatch.bisect.measuring import Unusable
 from memwatch.bisect.target_file import TargetFile
 from memwatch.bisect.work_tree import WorkTree
+from memwatch.processes.interpreter import Interpreter
 
 STEP = "import app\n\ndef step():\n    app.work()\n"
 BUILD_SYSTEM = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n"
@@ -34,7 +35,9 @@ def prepare(checkout, elsewhere, monkeypatch):
     def prepare(commit, target="train.py:step", folder=".", build=False):
         monkeypatch.chdir(checkout.folder / folder)
         repository = Repository(checkout.folder / folder)
-        return WorkTree(repository, TargetFile.find(target), elsewhere, build=build).prepare(commit)
+        return WorkTree(
+            repository, TargetFile.find(target), elsewhere, Interpreter(), build=build
+        ).prepare(commit)
 
     return prepare
 

@@ -1,10 +1,18 @@
+import http.server
 import importlib.metadata
+import shlex
+import shutil
 import socket
+import threading
+import venv
+import zipfile
+from pathlib import Path
 
 import pytest
 
 from memwatch.bisect.measuring import Unusable
 from memwatch.bisect.releases import PackageRange, Releases
+from memwatch.processes.interpreter import Interpreter
 
 STEP = "import leakylib\n\ndef step():\n    leakylib.work()\n"
 
@@ -12,7 +20,9 @@ STEP = "import leakylib\n\ndef step():\n    leakylib.work()\n"
 @pytest.fixture
 def releases(elsewhere):
     def releases(package, build=False):
-        return Releases("load.py:step", PackageRange.parse(package), elsewhere, build=build)
+        return Releases(
+            "load.py:step", PackageRange.parse(package), elsewhere, Interpreter(), build=build
+        )
 
     return releases
 
@@ -143,3 +153,44 @@ def test_an_index_that_does_not_answer_gets_one_line(project, monkeypatch):
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         complaint = project.refusal("bisect", "load.py:step", "--package", "leakylib")
     assert "the package index cannot be read" in complaint
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_wrong_credentials_are_not_taken_for_a_missing_package(project, monkeypatch, status):
+    class Refusing(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(status)
+
+    project.write("load.py", STEP)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://name:hunter2@127.0.0.1:{server.server_port}/simple"
+        monkeypatch.setenv("UV_DEFAULT_INDEX", address)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        complaint = project.refusal("bisect", "load.py:step", "--package", "leakylib")
+        server.shutdown()
+    assert f"refused the credentials ({status}" in complaint
+    assert "hunter2" not in complaint
+
+
+@pytest.mark.slow
+def test_the_search_that_a_run_in_another_python_suggests_works_as_printed(project, index):
+    index.release("leakylib", "1.0", index.clean)
+    native = "import ctypes\nmalloc = ctypes.CDLL(None).malloc\n\ndef work():\n    malloc(4000)\n"
+    wheel = index.release("leakylib", "1.1", native)
+    venv.create(project.folder / "its env", symlinks=True)
+    packages = next(project.folder.glob("its env/lib/python*/site-packages"))
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(packages)
+    with next(packages.glob("leakylib-*/RECORD")).open("a") as record:
+        record.write("leakylib/_native.so,,\n")
+    for name in ("psutil", "msgspec", "memray"):  # the index of this test does not have them
+        shutil.copytree(Path(importlib.import_module(name).__path__[0]), packages / name)
+    project.write("load.py", STEP)
+    project.write("pyproject.toml", "[tool.memwatch]\nbudget = 2\n")
+
+    ran = project.run("load.py:step", "--python", "its env", "--epochs", 10, "--iterations", 200)
+    advice = ran.results["load.py:step"]["diagnosis"]["leaks"][0]["advice"]
+    _, command, *arguments = shlex.split(advice.partition(": ")[2])
+    answer = project.run(*arguments, command=command).saved["bisect"]
+    assert (answer["last_good"], answer["first_bad"]) == ("1.0", "1.1")

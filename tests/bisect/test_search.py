@@ -15,6 +15,7 @@ from memwatch.bisect.target_file import TargetFile
 from memwatch.errors import MemwatchError
 from memwatch.judge.verdict import judge
 from memwatch.model import Diagnosis, Environment, Instrument, Leak, Run, Sample
+from memwatch.processes.interpreter import Interpreter
 
 FULL = 40_000
 LEAK, SKIP = {"kept": 4000}, None
@@ -135,7 +136,9 @@ def test_over_releases(index, install, elsewhere, history, ends, expected):
         wheel = index.release("lib", str(number), "")
         if letter.isupper():
             install(wheel)
-    releases = Releases("step", PackageRange.parse(f"lib{ends}"), elsewhere, build=False)
+    releases = Releases(
+        "step", PackageRange.parse(f"lib{ends}"), elsewhere, Interpreter(), build=False
+    )
     releases.search(searching(lambda v: kinds.get(history[int(v)], kinds[history[int(v)].lower()])))
     answer = releases.answer
     assert (answer.last_good, answer.first_bad, answer.first_fixed, answer.requirement) == expected
@@ -147,7 +150,11 @@ def over_commits(checkout, elsewhere, monkeypatch):
     def over_commits(good, leaking):
         monkeypatch.chdir(checkout.folder)
         commits = Commits(
-            TargetFile("step", None), CommitRange(good, "HEAD"), elsewhere, build=False
+            TargetFile("step", None),
+            CommitRange(good, "HEAD"),
+            elsewhere,
+            Interpreter(),
+            build=False,
         )
         commits.search(searching(lambda commit: LEAK if leaking(commit) else {}))
         return commits.answer
@@ -174,7 +181,7 @@ def test_a_cache_in_every_commit_does_not_make_them_all_bad(checkout, elsewhere,
     history = [checkout.commit(f"Commit {number}") for number in range(6)]
     monkeypatch.chdir(checkout.folder)
     ends = CommitRange(history[0], "HEAD")
-    commits = Commits(TargetFile("step", None), ends, elsewhere, build=False)
+    commits = Commits(TargetFile("step", None), ends, elsewhere, Interpreter(), build=False)
     commits.search(searching(lambda commit: LEAK if commit in history[3:] else {"cache": 4000}))
     assert commits.answer.first_bad == history[3]
 

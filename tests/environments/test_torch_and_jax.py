@@ -12,6 +12,12 @@ epochs = 12
 iterations = 20
 [tool.memwatch.overrides."torch.Recompiling"]
 iterations = 2
+[tool.memwatch.overrides."torch.CompileEachTrial"]
+iterations = 2
+[tool.memwatch.overrides."frame.py:followed"]
+tolerance = "5KiB"
+[tool.memwatch.overrides."view.py:followed"]
+tolerance = "1KiB"
 [tool.memwatch.overrides."jax.JitShapes"]
 iterations = 2
 """
@@ -23,6 +29,37 @@ model, rows, kept = keras.Sequential([keras.layers.Dense(64)]), np.ones((32, 4),
 def step():
     kept.append(model(rows))
 """
+# Each is a program, and the same program after its advice was followed.
+ADVISED = {
+    "view": """
+        import torch
+        kept = []
+        def step():
+            kept.append(torch.ones(1, 256, 64)[:, 0])
+        def followed():
+            kept.append(torch.ones(1, 256, 64)[:, 0].clone())
+            assert kept[-1].sum() == 64
+        """,
+    "frame": """
+        import numpy as np, pandas
+        kept = []
+        def step():
+            kept.append(pandas.DataFrame(np.ones((5000, 8))).iloc[:2])
+        def followed():
+            kept.append(pandas.DataFrame(np.ones((5000, 8))).iloc[:2].copy())
+            assert kept[-1].shape == (2, 8)
+        """,
+    "states": """
+        import torch, torchmetrics
+        metric = torchmetrics.classification.BinaryAUROC(validate_args=False)
+        def step():
+            metric.update(torch.linspace(0, 1, 500), torch.arange(500) // 250)
+        def followed():
+            step()
+            assert metric.compute() == 1
+            metric.reset()
+        """,
+}
 
 
 def test_each_known_leak_has_its_scenarios_and_none_is_in_the_suite():
@@ -35,9 +72,14 @@ def test_each_known_leak_has_its_scenarios_and_none_is_in_the_suite():
 def done(shared_project, other_python):
     shared_project.write("pyproject.toml", SETTINGS)
     shared_project.write("p.py", KEPT_ARRAYS)
+    for name, program in ADVISED.items():
+        shared_project.write(f"{name}.py", program)
+    advised = [f"{name}.py:{step}" for name in ADVISED for step in ("step", "followed")]
     python = ("--python", other_python("torch-jax"))
     # For a baseline, causes are found but no remedy is tried.
-    return shared_project.run("torch.*", "jax.*", "p.py:step", *python, "--save-baseline", "b.json")
+    return shared_project.run(
+        "torch.*", "jax.*", "p.py:step", *advised, *python, "--save-baseline", "b.json"
+    )
 
 
 @pytest.mark.slow
@@ -103,3 +145,22 @@ def test_on_a_gpu_live_memory_is_told_from_reserved(
     assert (result["verdict"], result["signal"]) == ("leak", "device")
     assert result["bytes_per_iteration"] == pytest.approx(1 << 20, rel=0.05)
     assert all(sample["device_reserved"] >= sample["device"] for sample in result["samples"][1:])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "advice"), [("view", "tensor.clone()"), ("frame", "frame.copy()")]
+)
+def test_a_view_is_one_cause_and_a_copy_leaves_little(done, name, advice):
+    before, after = done.results[f"{name}.py:step"], done.results[f"{name}.py:followed"]
+    (leak,) = before["diagnosis"]["leaks"]
+    assert (leak["holder"]["expression"], advice in leak["advice"]) == (f"{name}.kept", True)
+    assert not after["failure"]
+    assert after["bytes_per_iteration"] < before["bytes_per_iteration"] / 50
+
+
+@pytest.mark.slow
+def test_the_list_states_of_a_metric_are_one_cause_and_resetting_it_works(done):
+    (leak,) = done.results["states.py:step"]["diagnosis"]["leaks"]
+    assert (leak["known"]["name"], leak["holder"]["library"]) == ("MetricStates", "torchmetrics")
+    assert done.results["states.py:followed"]["verdict"] in ("clean", "bounded")

@@ -7,8 +7,9 @@ import pytest
 DRIVER = """
     import tracemalloc
     import job
-    from memwatch.explain import leaks
     from memwatch.explain.allocations import RoundsEnded
+    from memwatch.explain.attribution import reported_causes
+    from memwatch.explain.evidence import Evidence
     from memwatch.explain.loop import ExplainedLoop
     from memwatch.explain.python_pass import trace_python
     from memwatch.explain.user_code import UserCode
@@ -27,7 +28,10 @@ DRIVER = """
     advance(3, 1)
     loop = ExplainedLoop(job.step, advance, UserCode(job.step), stride=3)
     found = trace_python(loop, 100_000, 10_000)
-    cause, *_ = leaks.sort_into_causes(found.allocations, found.held, loop.code, loop.catalogue)
+    evidence = Evidence(signal="heap", heap_rate=100_000, catalogue=list(loop.objects.catalogue))
+    evidence.python_allocations = found.allocations
+    evidence.holders = found.holders
+    cause, *_ = reported_causes(evidence)
     print(cause.lines.most_common(1)[0][0][1], cause.held.holder.expression)
 """
 LIST = """

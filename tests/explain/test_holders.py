@@ -1,20 +1,27 @@
+import _thread
 import collections
+import ctypes
 import functools
 import importlib.util
 import queue
 import sys
 import threading
+import time
 import types
 import weakref
 
 import numpy as np
 import pytest
 
-from memwatch.explain import advice, containers
+from memwatch.explain import containers
+from memwatch.explain.advice import Finding, for_cause
 from memwatch.explain.caps import cap_lengths, filling_caps
+from memwatch.explain.causes import Cause
+from memwatch.explain.evidence import Evidence
 from memwatch.explain.heap_tree import HeapTree
 from memwatch.explain.holders import HolderSearch
-from memwatch.explain.paths import follow
+from memwatch.explain.loop import ExplainedLoop
+from memwatch.explain.paths import follow, newest_keys
 from memwatch.explain.user_code import UserCode
 from memwatch.frameworks.objects import FrameworkObjects
 
@@ -46,6 +53,10 @@ def walk(step, code, seconds=60):
 
 def holders(step, code):
     return [growing.holder for growing in search(step, code)]
+
+
+def advice_for(held):
+    return for_cause(Finding(Cause(held=held), [], Evidence(signal="heap", heap_rate=held.weight)))
 
 
 def search(step, code):
@@ -162,13 +173,13 @@ def test_only_a_container_that_is_itself_filling_counts_as_capped(load):
     [
         ("import logging", "logging.NullHandler()", "add the handler once"),
         ("class Oops(Exception): pass", "Oops()", "keep str(error)"),
-        ("class MeanSquaredError: pass", "MeanSquaredError()", "bound the list"),
-        ("", "bytes(99)", "bound the list"),
+        ("class MeanSquaredError: pass", "MeanSquaredError()", "each item of handlers costs"),
+        ("", "bytes(99)", "each item of handlers costs"),
     ],
 )
 def test_advice_follows_the_types_of_the_items_and_not_any_name(load, set_up, item, words):
     (growing,) = search(*load(f"{set_up}\nhandlers = []", f"handlers.append({item})"))
-    assert advice.for_holder(growing).startswith(words)
+    assert advice_for(growing).startswith(words)
 
 
 def test_a_module_with_two_names_is_searched_once(load, monkeypatch):
@@ -199,5 +210,130 @@ def test_ipythons_history_is_recognised(project, needed):
 def test_advice_on_errors_goes_by_type_and_not_by_name(load):
     (named_alike,) = search(*load("class MeanError: pass\na = []", "a.append(MeanError())"))
     (errors,) = search(*load("class Oops(Exception): pass\na = []", "a.append(Oops())"))
-    assert "str(error)" in advice.for_holder(errors)
-    assert "str(error)" not in advice.for_holder(named_alike)
+    assert "str(error)" in advice_for(errors)
+    assert "str(error)" not in advice_for(named_alike)
+
+
+LIBRARY = """
+def train(callback, between):
+    while between():
+        callback.on_step()
+"""
+MONITOR = """
+class Monitor:
+    def __init__(self): self.history = []
+    def on_step(self): self.history.append(bytes(99))
+"""
+
+
+def walks_between(loop, advance):
+    before = loop.walk(libraries=True).census()
+    advance()
+    found = HolderSearch(loop.walk(libraries=True), before, 50, OBJECTS).find()
+    return {held.holder.expression: held.holder for held in found}
+
+
+def test_objects_that_only_a_librarys_frame_or_compiled_code_holds_are_found(load):
+    step, code = load(MONITOR, "pass")
+    monitor, library = sys.modules["app"].Monitor, {}
+    exec(compile(LIBRARY, "library.py", "exec"), library)
+    requests, done = queue.SimpleQueue(), threading.Semaphore(0)
+
+    def between():
+        done.release()
+        return requests.get()
+
+    _thread.start_new_thread(lambda: library["train"](monitor(), between), ())
+    done.acquire()
+    hidden = ctypes.py_object(monitor())
+    ctypes.pythonapi.Py_IncRef(hidden)
+    address = id(hidden.value)
+    del hidden
+
+    def advance():
+        for _ in range(50):
+            requests.put(True)
+            done.acquire()
+            ctypes.cast(address, ctypes.py_object).value.on_step()
+
+    loop = ExplainedLoop(step, None, code)
+    found = walks_between(loop, advance)
+    for path in ("train().<local callback>.history", "<Monitor>.history"):
+        assert (found[path].items_per_iteration, found[path].library) == (1, None)
+        assert len(follow(loop.roots(), path)) == 50
+    requests.put(False)
+
+
+def test_the_search_takes_time_in_proportion_to_the_number_of_frames(load):
+    step, code = load("def frame():\n    import sys\n    return sys._getframe()", "pass")
+
+    def seconds(count):
+        roots = [("wait()", sys.modules["app"].frame()) for _ in range(count)]
+        started = time.process_time()
+        before = HeapTree(roots, code, OBJECTS, 60).census()
+        HolderSearch(HeapTree(roots, code, OBJECTS, 60), before, 1, OBJECTS).find()
+        return time.process_time() - started
+
+    assert seconds(8000) < 25 * seconds(1000)
+
+
+def test_a_new_tuple_at_the_address_of_an_old_one_is_not_the_holder(load):
+    step, code = load("a, spare = None, [(bytes(9), n) for n in range(50)]", "pass")
+    app, before = sys.modules["app"], walk(step, code).census()
+    addresses = set(map(id, app.spare))
+    for _ in range(50):
+        app.spare.pop()
+        app.a = (app.a, bytes(999))
+    assert id(app.a[0]) in addresses
+    found = HolderSearch(walk(step, code), before, 50, OBJECTS).find()
+    assert [held.holder.expression for held in found] == ["app.a"]
+
+
+@pytest.mark.parametrize(
+    ("set_up", "body", "library"),
+    [
+        (
+            "import logging; a = logging.Filterer()",
+            "a.addFilter(bytearray(99 + len(a.filters)))",
+            "logging",
+        ),
+        ("import logging; a = logging.Filterer(); a.mine = []", "a.mine.append(bytes(99))", None),
+        ("import types; a = types.SimpleNamespace(x=[])", "a.x.append(bytes(99))", None),
+        ("a = collections.UserList()", "a.append(bytes(99))", None),
+        (
+            "import itertools; a = itertools.cycle(map(bytes, range(99, 999)))",
+            "next(a)",
+            "itertools",
+        ),
+        (
+            "import logging\nclass A(logging.Filterer):\n"
+            "    def add(self): self.filters.append(bytes(99))\na = A()",
+            "a.add()",
+            None,
+        ),
+    ],
+)
+def test_a_container_belongs_to_the_code_that_uses_it(load, set_up, body, library):
+    (holder,) = holders(*load(set_up, body))
+    assert holder.library == library
+
+
+def test_keys_are_cut_short_and_stay_on_one_line():
+    keys = newest_keys({"old": 1, "\x1b[2J\n" + "x" * 500: 1, ("GET", 7, object()): 1, object(): 1})
+    assert keys == ["'\\x1b[2J\\n" + "x" * 50 + "...", "('GET', 7, <object>)", "<object>"]
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("a.append(np.ones((99, 99))[0])", "array view"),
+        ("a.append(np.frombuffer(bytes(80_000))[:9])", "array view"),
+        ("a.append(memoryview(bytes(80_000))[:9])", "memoryview"),
+        ("a.extend(np.ones((9, 999)))", None),
+        ("a.append(np.ones(9999).reshape(99, 101))", None),
+        ("a.append(data[:9])", None),
+    ],
+)
+def test_only_a_view_that_alone_keeps_its_base_alive_is_to_be_copied(load, body, kind):
+    (held,) = search(*load("a, data = [], np.ones(99_999)", body))
+    assert (held.kept_alive and held.kept_alive.kind) == kind

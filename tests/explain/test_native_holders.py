@@ -54,3 +54,4 @@ def test_the_stage_of_a_pipeline_is_named(results):
 
 def test_the_regions_that_a_pool_takes_are_not_traced_as_the_leak(results):
     assert results["enqueue"]["diagnosis"]["explained_share"] == pytest.approx(1, abs=0.2)
+    assert results["enqueue"]["diagnosis"]["missing"] == []  # which would say that it saw too much

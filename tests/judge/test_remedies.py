@@ -1,7 +1,7 @@
 import made
 import pytest
 
-from memwatch.explain.explainer import explains_most
+from memwatch.explain.attribution import explains_most
 from memwatch.judge.remedies import judge_remedy
 from memwatch.judge.verdict import judge
 from memwatch.model import Diagnosis

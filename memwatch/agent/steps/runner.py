@@ -16,6 +16,7 @@ from memwatch.explain import containers, trimming
 from memwatch.explain.allocations import Advance
 from memwatch.explain.caps import cap_lengths, filling_caps, weighed
 from memwatch.explain.driver import Report, explain
+from memwatch.explain.evidence import Evidence
 from memwatch.explain.loop import ExplainedLoop, Host
 from memwatch.explain.paths import follow
 from memwatch.explain.pipelines import filling_caches, pipelines_in
@@ -119,21 +120,25 @@ class StepRunner:
     def find_limits(self, growing: list[Cap], most_bytes: float) -> list[Cap]:
         return trimming.find_limits(self._loop(), growing, most_bytes, self._live_bytes)
 
-    def explain(self, leak: Result, report: Report, advance: Advance | None = None) -> None:
+    def explain(
+        self, leak: Result, report: Report, advance: Advance | None = None
+    ) -> Evidence | None:
         is_clear = leak.bytes_per_iteration > _CLEAR_IN_ONE_CALL
         stride = 1 if is_clear else max(2, round(_ROUND_SECONDS / leak.pace))
         if not self.iterations:  # the first calls may import a framework
             (advance or self.advance)(1, 0)
         loop = self._loop(advance=advance, stride=stride if leak.pace > _SLOW_SECONDS else 0)
-        explain(loop, leak, quick_counters(self._sampler), report)
+        return explain(loop, leak, quick_counters(self._sampler), report)
 
-    def empty_between_epochs(self, holder: str) -> None:
-        """Empties the container at a path that the explainer gave, after each epoch."""
-        self.advance(3, 1.0)  # the first calls may be what makes it
-        container = follow(self._loop().roots(), holder)
-        if container is None:
-            raise MemwatchError(f"{holder} was not found again")
-        self.between_epochs = lambda: containers.empty(container)
+    def empty_between_epochs(self, holders: list[str]) -> None:
+        """Empties the containers at paths that the explainer gave, after each epoch."""
+        self.advance(3, 1.0)  # the first calls may be what makes them
+        loop = self._loop()
+        for holder in holders:
+            if containers.length(follow(loop.roots(), holder)) is None:
+                raise MemwatchError(f"{holder} was not found again")
+        # By its path each time, because the step may bind the name to a new container.
+        self.between_epochs = lambda: [containers.empty(follow(loop.roots(), h)) for h in holders]
 
     def _loop(
         self, *, advance: Advance | None = None, host: Host | None = None, stride: int = 0

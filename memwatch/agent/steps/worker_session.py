@@ -11,7 +11,9 @@ from memwatch.agent import loading
 from memwatch.agent.environment import describe_environment
 from memwatch.agent.peak_tracing import peak_tracer
 from memwatch.agent.steps.runner import StepRunner
+from memwatch.explain import paths
 from memwatch.explain.allocations import Advance
+from memwatch.explain.evidence import Evidence
 from memwatch.explain.remedies import REMEDIES
 from memwatch.frameworks import registry
 from memwatch.frameworks.protocol import Model, Placement
@@ -34,6 +36,7 @@ class WorkerSession:
         self._settings_at_start = registry.import_time_settings()
         self._frozen_modules, self._frozen_count = registry.active_modules(), len(sys.modules)
         self.model: Model | None = None
+        self._evidence: Evidence | None = None
         self.place(Workload())
 
     def set_search_path(self, folders: list[str]) -> None:
@@ -122,7 +125,14 @@ class WorkerSession:
         def report(diagnosis: Diagnosis, final: bool) -> None:
             self._send(Explained(STEP_LOOP, diagnosis, final))
 
-        self.runner.explain(leak, report, advance)
+        self._evidence = self.runner.explain(leak, report, advance)
+
+    def evidence(self) -> Evidence | None:
+        """Of the last explanation, for the trials that follow it in other workers."""
+        return self._evidence
+
+    def show_keys(self, is_allowed: bool) -> None:
+        paths.show_keys(is_allowed)
 
     def trace_peak(self, is_on: bool) -> None:
         if is_on:
@@ -133,10 +143,10 @@ class WorkerSession:
     def find_limits(self, growing: list[Cap], most_bytes: float) -> list[Cap]:
         return self.runner.find_limits(growing, most_bytes)
 
-    def apply_remedy(self, name: str, holder: str | None) -> None:
+    def apply_remedy(self, name: str, holders: list[str]) -> None:
         self.runner.between_epochs = REMEDIES[name].between_epochs
-        if holder:
-            self.runner.empty_between_epochs(holder)
+        if holders:
+            self.runner.empty_between_epochs(holders)
 
     def tear_down(self) -> None:
         self._cleanup.close()

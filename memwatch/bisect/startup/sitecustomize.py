@@ -38,7 +38,8 @@ class _VersionFinder:
         if sys.path != self._arranged:  # a worker takes its parent's, and a step may add to it
             self._arrange_path()
         if name.partition(".")[0] == "memwatch":  # the code that measures stays the same
-            return None if path else PathFinder.find_spec(name, [self._memwatch])
+            is_ours = self._memwatch and not path
+            return PathFinder.find_spec(name, [self._memwatch]) if is_ours else None
         if path is None and name not in sys.stdlib_module_names:
             spec = PathFinder.find_spec(name, self._overlays)
             if spec and spec.origin:

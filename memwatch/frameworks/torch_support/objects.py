@@ -35,8 +35,11 @@ class TorchObjects(ObjectDescriber):
         return (self.describe_tensor(value) or ("", 0))[1] + _TENSOR_OVERHEAD
 
     def history_sizer(self) -> Callable[[object], int]:
-        walk = GraphWalk()
-        return lambda tensor: walk.bytes_below(self._graph(tensor) or self._gradient_graph(tensor))
+        walk, storages = GraphWalk(), set[int]()
+        return lambda tensor: (
+            walk.bytes_below(self._graph(tensor) or self._gradient_graph(tensor))
+            + self._storage_beyond(tensor, storages)
+        )
 
     def known_leak(self, name: str, holder: object, gained: Sequence[object]) -> str | None:
         if name.endswith("_hooks"):
@@ -54,6 +57,19 @@ class TorchObjects(ObjectDescriber):
             return "RetainGraph" if keeps_inputs else "KeptGraph"
         is_shared = any(self._is_shared(tensor) for tensor in tensors if tensor is not holder)
         return "SharedTensors" if is_shared else None
+
+    def _storage_beyond(self, tensor: object, seen: set[int]) -> int:
+        """A view keeps all of its storage alive. That counts once, for the first tensor on it."""
+        try:
+            with self._unhooked():
+                storage = self._base.untyped_storage(tensor)
+            if storage.device.type == "meta":
+                return 0
+            size = 0 if storage._cdata in seen else storage.nbytes()
+            seen.add(storage._cdata)
+            return int(size - self._read(tensor, "nbytes"))
+        except RuntimeError:  # it has no storage
+            return 0
 
     def _read(self, tensor: object, name: str) -> Any:
         with self._unhooked():
