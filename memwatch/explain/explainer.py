@@ -74,7 +74,7 @@ class Explainer:
         """Resources, Python's allocations and their holders."""
         loop, result = self._loop, self._result
         if not loop.host.is_job:  # the lasting growth is explained, and not what fills at first
-            self._found.warm_up = _onset(result)
+            self._found.warm_up = result.onset
             done = loop.advance(max(2, self._found.warm_up), _LATE_ONSET_SECONDS)
             loop.advance(result.iterations - (result.linear_over or 0) - done, _WARM_UP_SECONDS)
         signals = [s for s in self._rates if s not in HEAP_SIGNALS]
@@ -230,11 +230,3 @@ class Explainer:
 def _is_a_pool_region(entry: Allocation) -> bool:
     is_rare = entry.blocks_per_iteration < 0.5
     return is_rare and entry.bytes_per_iteration > _POOL_REGION_BYTES * entry.blocks_per_iteration
-
-
-def _onset(result: Result) -> int:
-    """The iteration at which the growth began, for a leak that starts late."""
-    points = [(s.iteration, getattr(s, result.signal) or 0) for s in result.samples[1:]]
-    first, last = points[0][1], points[-1][1]
-    began = next(iteration for iteration, level in points if level >= first + (last - first) / 50)
-    return began if began > result.iterations / 10 else 0

@@ -89,7 +89,9 @@ def trace_python(
     if allocations is None:
         allocations = _from_surest_holder(loop, growth, found, left)
     allocations = list(map(loop.located, allocations))
-    holders = [_traced(loop, *pair, allocations) for pair in zip(growth.holders, found, strict=True)]
+    holders = [
+        _traced(loop, *pair, allocations) for pair in zip(growth.holders, found, strict=True)
+    ]
     digests = {held.digest for held in holders}
     holders += [replace(held, lasts=False) for held in early if held.digest not in digests]
     return PythonFindings(growth.walked_all, iterations, growth.caps, allocations, holders)

@@ -33,8 +33,9 @@ def keeps_freed_memory(result: Result) -> bool:
 
 
 def beyond_live(start: Sample, end: Sample) -> int:
-    """How much more RSS gained than the live heap did."""
-    return end.rss - start.rss - max(0, end.heap - start.heap)
+    """How much more RSS gained than the live heap and the pages of mapped files did."""
+    in_files = (end.file_pages or 0) - (start.file_pages or 0)
+    return end.rss - start.rss - in_files - max(0, end.heap - start.heap)
 
 
 def _parts(result: Result) -> list[RssPart]:
@@ -47,6 +48,7 @@ def _parts(result: Result) -> list[RssPart]:
     # Memory that is allocated but not touched is not resident, so no part exceeds what is left.
     left = gain("rss")
     claims: dict[RssKind, int] = {
+        "files": gain("file_pages"),
         "live": gain("heap"),
         "mapped": gain("mapped"),
         "freed": gain("reserved") - gain("heap") if last.reserved else 0,
@@ -60,5 +62,6 @@ def _parts(result: Result) -> list[RssPart]:
     least = max(thresholds.LARGE_GAIN, whole / 4)
     if whole - parts["live"] < least and result.verdict != "fragmentation":
         return []
-    found = [RssPart(kind, size) for kind, size in parts.items() if size]
+    file = next((s.mapped_file for s in reversed(result.samples) if s.mapped_file), None)
+    found = [RssPart(k, size, file if k == "files" else None) for k, size in parts.items() if size]
     return sorted(found, key=lambda part: -part.bytes)

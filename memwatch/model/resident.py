@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-RssKind = Literal["first_epoch", "live", "freed", "mapped", "children", "unexplained"]
+RssKind = Literal["first_epoch", "live", "freed", "mapped", "files", "children", "unexplained"]
 
 
 class RssPart(Struct, frozen=True):
@@ -12,6 +12,8 @@ class RssPart(Struct, frozen=True):
 
     kind: RssKind
     bytes: int
+    file: str | None = None
+    """For `files`: the one with the most resident pages."""
 
 
 class PeakSite(Struct, frozen=True, kw_only=True):

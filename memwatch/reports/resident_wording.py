@@ -11,8 +11,9 @@ _PARTS: dict[RssKind, str] = {
     "live": "live heap",
     "freed": "freed memory that the allocator keeps",
     "mapped": "anonymous mappings",
+    "files": "pages of memory-mapped files, which the system can drop and read again",
     "children": "child processes, on top of this one's RSS",
-    "unexplained": "unexplained, such as memory or files that were reserved earlier",
+    "unexplained": "unexplained, such as memory that was reserved earlier",
 }
 _LEAST_PART_SHARE = 0.02
 _MOST_PEAK_SITES = 5
@@ -33,6 +34,8 @@ def rss_rows(result: Result) -> Iterator[Row]:
     yield Row("RSS", f"{format_size(result.rss_growth, signed=True)} while it was measured:")
     for part in shown:
         name = _PARTS[part.kind]
+        if part.file:
+            name += f"; most are of {part.file}"
         if part.kind == "unexplained" and part.bytes < 0:
             name = "given back to the system"
         yield Row("", f"{format_size(part.bytes, signed=True):>10}  {name}")

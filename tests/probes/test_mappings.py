@@ -49,3 +49,22 @@ def test_a_threads_heap_that_grows_after_a_fork_does_not_count(project):
         threading.Thread(target=fork).start()
     """
     assert project.call(sys.executable, project.write("p.py", source)).stdout == "0\n"
+
+
+def test_the_pages_of_a_mapped_dataset_are_named_with_their_file(project):
+    with (project.folder / "rows.bin").open("wb") as rows:
+        rows.write(bytes(64 << 20))
+    source = """
+        import mmap
+        file = open("rows.bin", "rb")
+        rows = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        def step():
+            rows.read(1 << 20)
+        """
+    project.write("p.py", source)
+    done = project.run("p.py:step", "--epochs", 12, "--iterations", 5)
+    result = done.results["p.py:step"]
+    assert result["verdict"] in ("clean", "bounded")
+    largest = result["rss_parts"][0]
+    assert (largest["kind"], largest["file"]) == ("files", str(project.folder / "rows.bin"))
+    assert "pages of memory-mapped files" in done.stdout
