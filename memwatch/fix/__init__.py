@@ -1,0 +1,1 @@
+"""Deriving a patch from a leak's cause, and measuring it."""

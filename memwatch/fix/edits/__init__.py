@@ -1,0 +1,1 @@
+"""One kind of edit in each file."""
