@@ -3,8 +3,9 @@ BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install -q $(PIP_FLAGS)
 # The tests start hundreds of processes, each of which would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
-BENCHMARKS := speed verdicts false_alarms calibration generated explanations gate logs \
-	watch_programs watch_overhead process_overhead peak_overhead peaks soak_throughput torch_speed bisect_speed
+BENCHMARKS := speed scaling verdicts false_alarms calibration generated explanations gate logs \
+	watch_programs watch_overhead process_overhead peak_overhead peaks soak_throughput torch_speed bisect_speed \
+	scrape_overhead long_watch
 # The other keras.* scenarios show the same leak as this one, and take far longer to fingerprint.
 GATED := 'basic.*' 'func.*' keras.Conv2DLayer
 

@@ -6,7 +6,6 @@ import importlib.util
 import queue
 import sys
 import threading
-import time
 import types
 import weakref
 
@@ -262,19 +261,6 @@ def test_objects_that_only_a_librarys_frame_or_compiled_code_holds_are_found(loa
         assert (found[path].items_per_iteration, found[path].library) == (1, None)
         assert len(follow(loop.roots(), path)) == 50
     requests.put(False)
-
-
-def test_the_search_takes_time_in_proportion_to_the_number_of_frames(load):
-    step, code = load("def frame():\n    import sys\n    return sys._getframe()", "pass")
-
-    def seconds(count):
-        roots = [("wait()", sys.modules["app"].frame()) for _ in range(count)]
-        started = time.process_time()
-        before = HeapTree(roots, code, OBJECTS, 60).census()
-        HolderSearch(HeapTree(roots, code, OBJECTS, 60), before, 1, OBJECTS).find()
-        return time.process_time() - started
-
-    assert seconds(8000) < 25 * seconds(1000)
 
 
 def test_a_new_tuple_at_the_address_of_an_old_one_is_not_the_holder(load):
