@@ -22,7 +22,9 @@ class Job(Struct, frozen=True, kw_only=True):
     """The tolerance, as the share of the process that the whole job may add."""
     exit_code: int | None = None
     route: str | None = None
-    """The one route of a server that accounts for the growth, where that was measured."""
+    """The one route of a server, or kind of task, that was measured to account for the growth."""
+    total_peak_bytes: int | None = None
+    """The most private memory that the samples of all its processes added up to."""
 
 
 START_UP = "start-up"
