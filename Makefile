@@ -60,7 +60,8 @@ $(OTHERS)/torch-jax/.made: PAIR := 3.11 jax keras
 # tf_keras asks for `tensorflow`, which would be laid over tensorflow-cpu.
 $(OTHERS)/tensorflow-2.16/.made: THEN := --no-deps tf_keras==2.16.0
 # With pip's settings, which can point to a CPU build. The old pytest is for the plugin's test.
-$(OTHERS)/torch-jax/.made: THEN := torch==2.13.0 torchmetrics pandas pytest==7.2.2 pluggy==1.0.0
+$(OTHERS)/torch-jax/.made: THEN := torch==2.13.0 torchmetrics pandas pytest==7.2.2 pluggy==1.0.0 \
+	transformers accelerate lightning optax
 
 # uv is several times quicker, and can be given this one setting of pip's.
 WITH_PIP = $(BIN)/pip --python $(@D) install -q --no-compile

@@ -42,6 +42,18 @@ def line_that_sets(names: Collection[str], files: Iterable[str]) -> Line | None:
     return last[0] if len(last) == 1 else None
 
 
+def line_that_adds_to(name: str, files: Iterable[str]) -> Line | None:
+    """The only line that adds to a container of this name, if there is one."""
+    lines = {
+        (file, node.lineno)
+        for file in files
+        for node in ast.walk(parsed(file))
+        if isinstance(node, ast.Attribute | ast.Subscript) and _changes_its_value(node)
+        if any(_uses([name], node.value))
+    }
+    return lines.pop() if len(lines) == 1 else None
+
+
 def _uses(
     names: Collection[str], top: ast.AST
 ) -> Iterator[ast.Name | ast.Attribute | ast.Subscript]:

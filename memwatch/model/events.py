@@ -123,6 +123,10 @@ class LoopStarted(_Event, frozen=True, tag="found"):
     instrument: Instrument
     planned: int | None = None
     first: int = 0
+    trains: bool = False
+    """Whether it counts an optimizer's steps, or the epochs of those steps."""
+    within: int | None = None
+    """If it runs within one call of a library: the loop that counts such calls."""
 
 
 class Sampled(_Event, frozen=True, tag="sampled"):
@@ -148,6 +152,8 @@ class LoopEnded(_Event, frozen=True, tag="left"):
     loop: int
     forget: bool = False
     """Whether its samples are dropped, because the loop was too short to matter."""
+    returned: Sample | None = None
+    """A sample from after the library call in which it ran."""
 
 
 class Capped(_Event, frozen=True, tag="capped"):
