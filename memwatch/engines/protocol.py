@@ -1,6 +1,7 @@
 """What memwatch needs from an engine."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
@@ -36,6 +37,14 @@ class Engine(Protocol):
     def role(self, code: str) -> str | None:
         """The name of a process that runs this with -c or -m, if it is one of this engine's."""
         return None
+
+    def logs(self) -> Iterable[deque[Any]]:
+        """The capped logs that it keeps in this process."""
+        return ()
+
+    def roots(self) -> Iterable[tuple[str, object]]:
+        """The user's objects that only the engine refers to, each with a name."""
+        return ()
 
     def hook_work(self, module: ModuleType, hooks: Hooks, work: Work) -> None:
         """Makes one of its modules, which has been imported, report its units of work."""

@@ -1,5 +1,8 @@
 """The engines that memwatch supports."""
 
+from collections import deque
+from typing import Any
+
 from memwatch.engines.gunicorn_support.engine import Gunicorn
 from memwatch.engines.multiprocessing_support.engine import Multiprocessing
 from memwatch.engines.protocol import Engine
@@ -15,6 +18,18 @@ PACKAGES = {
     for module in engine.modules
 }
 """Those of the engines that run the user's code for it, as a server does."""
+
+
+hidden_logs: set[int] = set()
+"""The ids of the logs that samples leave out. The search for a holder must do the same."""
+
+
+def logs() -> list[deque[Any]]:
+    return [log for engine in SUPPORTED for log in engine.logs()]
+
+
+def roots() -> list[tuple[str, object]]:
+    return [root for engine in SUPPORTED for root in engine.roots()]
 
 
 def role(code: str) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from memwatch.model import SIGNALS, Peak, Result, RssKind
+from memwatch.model import SIGNALS, Job, Peak, Result, RssKind
 from memwatch.reports.text import Row
 from memwatch.units import counted, format_duration, format_size
 
@@ -58,7 +58,11 @@ def impact_row(result: Result) -> Row:
     return Row("impact", text)
 
 
-def peak_rows(peak: Peak) -> Iterator[Row]:
+def peak_rows(peak: Peak, job: Job | None = None) -> Iterator[Row]:
+    if job and job.total_peak_bytes and peak.traced_bytes is None:
+        together, largest = format_size(job.total_peak_bytes), format_size(peak.bytes)
+        yield Row("peak", f"{together} of private memory in all processes; {largest} in one")
+        return
     size = f"{format_size(peak.bytes)} of private memory"
     if peak.traced_bytes is None:
         yield Row("peak", size)
