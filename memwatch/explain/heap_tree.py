@@ -14,6 +14,7 @@ import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from memwatch.engines import registry as engines
 from memwatch.explain import containers
 from memwatch.explain.object_rules import RuleBook
 from memwatch.explain.user_code import UserCode, loaded_modules, namespace
@@ -66,7 +67,7 @@ class HeapTree:
         self._book = RuleBook(describer, None if libraries else set(own))
         # A module's names are reached through that module alone, never through its functions.
         self._seen = {id(namespace(module)) for module in modules.values()}
-        self._seen |= {id(sys.modules), id(sys.path_importer_cache)}
+        self._seen |= {id(sys.modules), id(sys.path_importer_cache), *engines.hidden_logs}
         self._walk([(name, namespace(module)) for name, module in own.items()])
         self._walk(local_roots, unless_seen=True)
         if libraries:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 
+from memwatch.engines import registry as engines
 from memwatch.explain import containers
 from memwatch.explain.evidence import Contents
 from memwatch.explain.user_code import namespace
@@ -17,6 +18,7 @@ def known_roots() -> Iterator[tuple[str, object]]:
     """They are walked with the user's own objects, which spares a search of every library."""
     if (figures := _open_figures()) is not None:
         yield f"{_FIGURES_MODULE}.Gcf.figs", figures
+    yield from engines.roots()
 
 
 def known_leak(owners: Sequence[object]) -> tuple[str, str] | None:

@@ -9,6 +9,7 @@ from memwatch.model.job import Performance, Plan
 from memwatch.model.log_findings import GIVEN, Fall, LogFindings
 from memwatch.model.measurement import Cap, Instrument, Sample
 from memwatch.model.options import Options, Tolerance
+from memwatch.model.processes import Identity, label_of
 from memwatch.model.resident import Peak
 from memwatch.model.run import Environment, Expected, Failure, Result
 
@@ -43,6 +44,11 @@ class Started(_Event, frozen=True, tag="began"):
     """It changes how the result is shown, and never the verdict."""
     age: float = 0.0
     """The seconds for which the job had run before memwatch attached to it."""
+    exclude: tuple[str, ...] = ()
+    identity: Identity = Identity()
+    """The host and the rank of memwatch's own process."""
+    calendar: float | None = None
+    """When the job started, by its host's clock."""
 
     @classmethod
     def of(
@@ -56,9 +62,8 @@ class Started(_Event, frozen=True, tag="began"):
         explains: bool = False,
     ) -> "Started":
         choices = (options.strict, options.allow_known, source)
-        return cls(
-            RECORDING_FORMAT, name, environment, options.tolerance, limit, explains, *choices
-        )
+        known = (name, environment, options.tolerance, limit, explains, *choices)
+        return cls(RECORDING_FORMAT, *known, exclude=options.exclude)
 
     @property
     def options(self) -> Options:
@@ -70,7 +75,10 @@ class Versions(_Event, frozen=True, tag="versions"):
 
 
 class ProcessStarted(_Event, frozen=True, tag="joined"):
-    """Says which process a program runs in. One that has no such event runs in the first."""
+    """Says which process a program runs in. One that has no such event runs in the first.
+
+    It comes again when more is known about the process.
+    """
 
     pid: int
     role: str
@@ -80,6 +88,31 @@ class ProcessStarted(_Event, frozen=True, tag="joined"):
     inherited: int = 0
     """The bytes that a fork shared with its parent at first."""
     has_agent: bool = True
+    identity: Identity = Identity()
+
+    @property
+    def label(self) -> str:
+        return label_of(self.identity.name, self.identity.host, self.role, self.pid)
+
+
+class Identified(_Event, frozen=True, tag="identified"):
+    """An agent has learnt more about its process."""
+
+    identity: Identity
+    role: str | None = None
+
+
+class ShuttingDown(_Event, frozen=True, tag="stopping"):
+    """An engine is about to end its processes in the normal way."""
+
+    engine: str
+
+
+class Relayed(_Event, frozen=True, tag="relayed"):
+    """Lines from or for the agent in a running cluster's worker. None says that it has ended."""
+
+    worker: str
+    lines: str | None
 
 
 class ProcessEnded(_Event, frozen=True, tag="exited"):
@@ -210,6 +243,8 @@ class Noted(_Event, frozen=True, tag="noted"):
     """Whether it is printed at once, as well as with the result."""
     ends_watch: bool = False
     """Whether memwatch saw nothing of this process after it."""
+    is_unseen_work: bool = False
+    """Whether it is about a part of the job that ran where memwatch could not look."""
 
 
 class Announced(_Event, frozen=True, tag="announced"):
@@ -256,6 +291,9 @@ Event = (
     Started
     | Versions
     | ProcessStarted
+    | Identified
+    | ShuttingDown
+    | Relayed
     | ProcessEnded
     | Reaped
     | Copied

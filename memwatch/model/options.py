@@ -50,6 +50,8 @@ class Options(Struct, frozen=True, kw_only=True):
     allow_known: bool = False
     max_rss_growth: float | None = None
     fail_on_leak: bool = False
+    exclude: tuple[str, ...] = ()
+    """Patterns for the names of the processes that are left out of a job's verdict."""
 
     # How long a step runs, and its worker.
     epochs: int | None = None

@@ -34,7 +34,7 @@ _WHOSE = {
 }
 _MOST_SITES = 3
 _MOST_NAMES = 8
-_ESSENTIAL = ("route", "allocated at", "held by", "try", "forecast")
+_ESSENTIAL = ("route", "task", "allocated at", "held by", "try", "forecast")
 _ALL_OF_IT, _TOO_MUCH = 0.8, 1.5
 """The traced growth as a share of the measured growth."""
 
@@ -116,7 +116,7 @@ def detail_rows(result: Result) -> list[Row]:
     if is_step and result.verdict == "leak" and SIGNALS[result.signal].is_memory:
         rows.append(impact_row(result))
     if result.job and result.job.route:
-        rows.append(Row("route", result.job.route, is_code=True))
+        rows.append(Row("task" if result.unit == "task" else "route", result.job.route, True))
     if result.accepted == "expected" and result.expected:
         rows.append(Row("expected", result.expected.reason))
     if result.failure and result.verdict != "error":
@@ -128,7 +128,7 @@ def detail_rows(result: Result) -> list[Row]:
     elif result.forecast and not (is_step and result.verdict == "leak"):
         rows.append(forecast_row(result.forecast))
     if result.peak and result.is_measured and not result.performance:
-        rows += peak_rows(result.peak)
+        rows += peak_rows(result.peak, result.job)
     if result.performance:
         rows += job_wording.performance_rows(result, result.performance)
     rows += process_rows(result.processes)
