@@ -5,7 +5,7 @@ INSTALL ?= $(BIN)/pip install -q $(PIP_FLAGS)
 unexport PYTHONDONTWRITEBYTECODE
 BENCHMARKS := speed scaling verdicts false_alarms calibration generated explanations gate logs \
 	watch_programs watch_overhead process_overhead peak_overhead peaks soak_throughput torch_speed bisect_speed \
-	scrape_overhead long_watch
+	scrape_overhead long_watch clusters
 # The other keras.* scenarios show the same leak as this one, and take far longer to fingerprint.
 GATED := 'basic.*' 'func.*' keras.Conv2DLayer
 
@@ -55,7 +55,7 @@ benchmarks: .venv/.benchmarks environments
 $(OTHERS)/tensorflow-2.15/.made: PAIR := 3.11 tensorflow-cpu==2.15.1
 $(OTHERS)/tensorflow-2.16/.made: PAIR := 3.12 tensorflow-cpu==2.16.2
 $(OTHERS)/newest/.made: PAIR := 3.13 tensorflow==2.22.0
-$(OTHERS)/torch-jax/.made: PAIR := 3.11 jax keras
+$(OTHERS)/torch-jax/.made: PAIR := 3.11 jax keras ray distributed celery
 
 # tf_keras asks for `tensorflow`, which would be laid over tensorflow-cpu.
 $(OTHERS)/tensorflow-2.16/.made: THEN := --no-deps tf_keras==2.16.0
