@@ -9,6 +9,7 @@ from memwatch.explain.allocations import ExplanationAbandoned, RoundsEnded, Trac
 from memwatch.explain.attribution import attribute, explains_most
 from memwatch.explain.evidence import Evidence
 from memwatch.explain.explainer import Counters, Explainer
+from memwatch.explain.keeping_lines import with_keeping_line
 from memwatch.explain.loop import ExplainedLoop
 from memwatch.model import Diagnosis, Result
 
@@ -24,6 +25,9 @@ def explain(
 
     def report_with(*missing: str, final: bool = True) -> Evidence:
         evidence = explainer.evidence()
+        if call := loop.host.library_line:
+            files = (getattr(module, "__file__", None) for module in loop.code.modules().values())
+            evidence = with_keeping_line(evidence, call, {call[0], *filter(None, files)})
         evidence = replace(evidence, missing=[*evidence.missing, *missing])
         report(replace(attribute(evidence), seconds=time.monotonic() - started), final)
         return evidence

@@ -10,7 +10,7 @@ from memwatch.explain.allocations import Advance, Allocation
 from memwatch.explain.catalogue import Catalogue
 from memwatch.explain.heap_tree import HeapTree
 from memwatch.explain.known_holders import known_roots
-from memwatch.explain.user_code import UserCode, loaded_modules, namespace
+from memwatch.explain.user_code import Line, UserCode, loaded_modules, namespace
 from memwatch.frameworks import registry
 from memwatch.frameworks.objects import FrameworkObjects
 from memwatch.model import Cap
@@ -44,6 +44,8 @@ class Host:
     walk_seconds, library_walk_seconds = 5.0, 15.0
     reads_frames = True
     can_start_processes = True
+    library_line: Line | None = None
+    """The user's line that has called a library, if the loop runs within that call."""
 
     def read(self, reader: Callable[[], Value], kind: Any) -> Reading[Value]:
         """Calls a function that looks at the program's objects, and returns data of that type."""

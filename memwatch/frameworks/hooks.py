@@ -4,8 +4,9 @@ import functools
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from memwatch.hook_registry import Hooks, hide_our_frame
 
@@ -23,6 +24,15 @@ class Pass(Protocol):
     def end(self, *, finished: bool) -> None: ...
 
 
+class TrainingPlan(NamedTuple):
+    """Where a trainer's counts began, and where they will end if that is known."""
+
+    first_step: int = 0
+    last_step: int | None = None
+    first_epoch: int = 0
+    last_epoch: int | None = None
+
+
 class Listener(Protocol):
     hooks: Hooks
 
@@ -33,6 +43,20 @@ class Listener(Protocol):
 
         `left` gives the share that is still to come: 0 if that is unknown, and None after the end.
         """
+
+    def on_step(self, optimizer: int | None, caller: FrameType) -> None:
+        """An optimizer, given by its id, takes a step. Without an id, its line stands for it."""
+
+    def on_trainer(self, what: str, caller: FrameType, save: Callable[[Path], None]) -> None:
+        """A trainer begins. `save` writes its checkpoint into an empty folder."""
+
+    def on_trainer_step(self, plan: Callable[[], TrainingPlan]) -> None:
+        """A step is done. The plan is asked for at the first one."""
+
+    def on_trainer_epoch(self) -> None:
+        """An epoch is done, with all the job's code for its end."""
+
+    def on_trainer_end(self, finished: bool) -> None: ...
 
     def on_error(self, error: Exception) -> None:
         """One of the other methods, or a method of a pass, has raised."""
@@ -97,6 +121,46 @@ def hook_call(
                 this_thread.is_in_call = False
                 if ended:
                     contained(listener, functools.partial(ended.end, finished=finished))
+
+    listener.hooks.patch(kind, method, hooked)
+
+
+def hook_return(owner: Any, name: str, listener: Listener, report: Callable[..., None]) -> None:
+    """Gives `report` the positional arguments of each call, once that has returned."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        try:
+            value = original(*args, **kwargs)
+            contained(listener, report, *args)
+            return value
+        except BaseException as error:
+            hide_our_frame(error)
+            raise
+
+    listener.hooks.patch(owner, name, hooked)
+
+
+def hook_trainer(
+    kind: Any, method: str, what: str, listener: Listener, save: Callable[[Any, Path], None]
+) -> None:
+    """For the method that trains. Unlike under `hook_call`, the calls within it are reported."""
+    original = getattr(kind, method)
+
+    @functools.wraps(original)
+    def hooked(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        finished, saves = False, functools.partial(save, self)
+        try:
+            contained(listener, listener.on_trainer, what, sys._getframe(1), saves)
+            value = original(self, *args, **kwargs)
+            finished = True
+            return value
+        except BaseException as error:
+            hide_our_frame(error)
+            raise
+        finally:
+            contained(listener, listener.on_trainer_end, finished)
 
     listener.hooks.patch(kind, method, hooked)
 

@@ -5,13 +5,19 @@ from collections.abc import Iterable
 
 from memwatch.frameworks.jax_support.framework import Jax
 from memwatch.frameworks.keras_support.framework import Keras
+from memwatch.frameworks.lightning_support.framework import Lightning
+from memwatch.frameworks.optax_support.framework import Optax
 from memwatch.frameworks.protocol import Framework
 from memwatch.frameworks.tensorflow_support.framework import TensorFlow
 from memwatch.frameworks.torch_support.framework import Torch
+from memwatch.frameworks.transformers_support.framework import Transformers
 from memwatch.hook_registry import lasting
 
 SUPPORTED: tuple[Framework, ...] = (TensorFlow(), Torch(), Jax(), Keras())
 BY_MODULE = {module: framework for framework in SUPPORTED for module in framework.modules}
+_ON_TOP: tuple[Framework, ...] = (Transformers(), Lightning(), Optax())
+"""These have loops, but no memory or runtime of their own."""
+WITH_LOOPS = BY_MODULE | {module: library for library in _ON_TOP for module in library.modules}
 
 _inherited: list[Framework] = []
 

@@ -10,8 +10,9 @@ from memwatch.judge.accounting import phase_table, with_unjudged_growth
 from memwatch.judge.children import JudgedChild, ending_of, with_copied_memory
 from memwatch.judge.logs import judge_log
 from memwatch.judge.loops import judge_loop
+from memwatch.judge.nesting import SHORT_LOOP_GAIN, is_training
 from memwatch.judge.peak import with_peak
-from memwatch.judge.phases import SHORT_LOOP_GAIN, JudgedPhase, judge_phases
+from memwatch.judge.phases import JudgedPhase, judge_phases
 from memwatch.judge.resident import with_rss_parts
 from memwatch.judge.whole_job import with_processes, worst_part
 from memwatch.model import WORST_FIRST, Job, Result
@@ -107,7 +108,15 @@ def _too_short(journal: Journal, options: Options) -> Result:
         return Result(
             name=name, verdict="inconclusive", summary="planned, not run" if is_plan else summary
         )
-    loop = max(loops, key=lambda loop: (loop.unit == "epoch", loop.unit != "second", loop.seconds))
+    loop = max(
+        loops,
+        key=lambda loop: (
+            is_training(loop),
+            loop.unit == "epoch",
+            loop.unit != "second",
+            loop.seconds,
+        ),
+    )
     result = judge_loop(journal, loop, options.tolerance)
     return Result(
         name=name,

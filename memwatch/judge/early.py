@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from memwatch.judge.explanations import latest_explanation
 from memwatch.judge.loops import LoopJudge, allowance, part_of
-from memwatch.judge.phases import phase_loops
+from memwatch.judge.nesting import finest_loop, phase_loops, shared_seconds, training_epochs
+from memwatch.judge.peaks import is_in_a_call
 from memwatch.judge.thresholds import LEAST_ALLOWANCE
 from memwatch.model import SIGNALS, Result, Sample
 from memwatch.model.journal import Journal, LoopRecord
@@ -23,12 +25,20 @@ class EarlyVerdicts(NamedTuple):
     may_be_loading: bool
     doubt: str
     """Why the growth may still be given back. It is empty for a leak that memwatch stands by."""
+    is_traced: bool = True
+    """Whether its cause is sought in this loop, and not in a finer one."""
 
 
 def judge_early(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> EarlyVerdicts | None:
     """None unless the loop shows growth that is unlikely to stop by itself."""
     smaller, age = part_of(tolerance, 1 / 2), journal.started.age
-    if not _has_risen(loop, smaller, age) or all(loop is not p for p in phase_loops(journal)):
+    if not _has_risen(loop, smaller, age):
+        return None
+    phases = phase_loops(journal)
+    is_phase = any(loop is phase for phase in phases)
+    around = [loop] if is_phase else [p for p in phases if shared_seconds(loop, p) > 0]
+    is_traced = any(finest_loop(journal, phase) is loop for phase in around)
+    if not (is_phase or is_traced):
         return None
     if loop.unit == "second" and _is_warming_up(journal, loop):
         return None
@@ -41,13 +51,14 @@ def judge_early(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Ear
     is_preparing = loop.unit == "second" and loop.seconds < _LOADING_SECONDS
     return EarlyVerdicts(
         suspected,
-        result if _is_sure(result, loop, smaller, age) else None,
+        result if is_phase and _is_sure(result, loop, smaller, age) else None,
         is_preparing and journal.environment.has_framework,
-        _doubt(loop, result),
+        _doubt(journal, loop, result),
+        is_traced,
     )
 
 
-def _doubt(loop: LoopRecord, result: Result) -> str:
+def _doubt(journal: Journal, loop: LoopRecord, result: Result) -> str:
     """There is none if the limit comes before the epoch or the cycle can end."""
     left = loop.latest.first_epoch_left if loop.latest else None
     wait = max(2.0, left / (1 - left) if left and left < 1 else 0) * loop.seconds
@@ -55,6 +66,11 @@ def _doubt(loop: LoopRecord, result: Result) -> str:
         return ""
     if left is not None or (loop.latest and loop.latest.warming):
         return "it is still in its first epoch, whose end may free this memory"
+    epochs = training_epochs(journal, loop)
+    if epochs and loop.unit == "batch" and epochs.period[1] <= loop.period[0]:
+        return "it has not outlasted the end of an epoch, which may free this memory"
+    if is_in_a_call(loop, latest_explanation(journal, loop)):
+        return "it is within one call of a library, whose return may free this memory"
     lasted = (result.iterations - result.onset) * result.pace
     is_young = loop.unit != "epoch" and lasted < _FIRST_CYCLE_SECONDS
     return "it may be loading, or filling a buffer for the first time" if is_young else ""

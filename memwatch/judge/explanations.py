@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from memwatch.judge.nesting import beside, iterations_per
 from memwatch.judge.thresholds import SAME_RATE
 from memwatch.model import SIGNALS, Diagnosis, Result
 from memwatch.model.events import Explained
@@ -28,6 +29,13 @@ def explanation_of(journal: Journal, loop: LoopRecord, result: Result) -> Diagno
         if diagnosis and is_timely + is_own + is_alike >= 2:
             found.append((detail_of(diagnosis), is_own, is_alike, len(found), diagnosis))
     return max(found)[-1] if found else None
+
+
+def latest_explanation(journal: Journal, loop: LoopRecord) -> Diagnosis | None:
+    """From this run of the loop or of one beside it, whatever its rate."""
+    numbers = {each.started.loop for each in (loop, *beside(journal, loop))}
+    events = (e for e in reversed(journal.explanations) if e.loop in numbers and e.diagnosis.leaks)
+    return next((e.diagnosis for e in events if (e.seconds or 0) >= loop.period[0]), None)
 
 
 def earlier_cause(journal: Journal, loop: LoopRecord) -> list[str]:
@@ -73,7 +81,7 @@ def _in_unit_of(loop: LoopRecord, event: Explained, journal: Journal) -> Diagnos
     is_before_the_end = (event.seconds or 0) <= loop.period[1] + 2 * loop.pace
     if not (other and other.latest and other.pace and is_before_the_end):
         return None
-    scaled: Diagnosis = _scaled(event.diagnosis, loop.pace / other.pace)
+    scaled: Diagnosis = _scaled(event.diagnosis, iterations_per(loop, other))
     return scaled
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from memwatch.judge.peaks import Freed
 from memwatch.judge.thresholds import (
     LARGE_GAIN,
     LEAST_CAP_SHARE,
@@ -48,6 +49,7 @@ class Facts:
     is_first_epoch: bool = False
     """Whether a dataset's cache may still be filling, and no other holder was found."""
     is_followed_by_work: bool = False
+    freed: Freed | None = None
 
     @classmethod
     def of(cls, name: str, samples: Sequence[Sample], instrument: Instrument, unit: str) -> "Facts":
@@ -87,6 +89,12 @@ class Facts:
     def loaded(self) -> Signals:
         rising = self.leaking or (self.unsettled if self.unit == "second" else [])
         return rising if self.is_followed_by_work and not self.capped else []
+
+    @property
+    def peaking(self) -> Signals:
+        """They rise, but only until the end of each epoch or of a library call."""
+        rising = [*self.leaking, *self.unsettled]
+        return rising if self.freed and all(SIGNALS[s].is_memory for s in rising) else []
 
     @property
     def maybe_cached(self) -> Signals:
@@ -205,6 +213,8 @@ class Facts:
     def bounded_size(self, signal: SignalName) -> float | None:
         if not SIGNALS[signal].is_memory:
             return None
+        if self.freed and self.peaking:
+            return self.freed.bytes
         if self.loaded:
             return self.trends[signal].gained
         if not self.capped:

@@ -7,11 +7,19 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from memwatch.judge.endings import up_to_the_end_of_work, up_to_the_exit
-from memwatch.judge.explanations import earlier_cause, explanation_of
+from memwatch.judge.explanations import earlier_cause, explanation_of, latest_explanation
 from memwatch.judge.facts import Facts
 from memwatch.judge.forecast import with_forecast
+from memwatch.judge.nesting import (
+    beside,
+    is_training,
+    iterations_per,
+    loop_of_a_size,
+    training_epochs,
+)
+from memwatch.judge.peaks import freed_by_its_call, freed_by_its_epochs
 from memwatch.judge.routes import growing_route
-from memwatch.judge.thresholds import KIB, LEAST_ALLOWANCE
+from memwatch.judge.thresholds import KIB, LEAST_ALLOWANCE, ORDINARY_GAIN
 from memwatch.judge.verdict import decide
 from memwatch.model import Cap, Diagnosis, Job, Result, Sample
 from memwatch.model.journal import Journal, LoopRecord
@@ -46,6 +54,7 @@ class LoopJudge:
         facts = dataclasses.replace(
             facts, is_followed_by_work=is_followed_by_work or facts.is_followed_by_work
         )
+        facts = self._with_what_is_freed(facts)
         result = decide(facts)
         if result.verdict in ("leak", "fragmentation"):
             result = self._explained(result, facts)
@@ -68,6 +77,8 @@ class LoopJudge:
         facts = self._fitted[len(samples)]
         onset = facts.trends[facts.memory].onset if facts.trends else 0
         rate = tolerance.bytes_per_iteration
+        if rate and (sized := loop_of_a_size(journal, self.loop)) is not self.loop:
+            rate *= iterations_per(self.loop, sized)
         if tolerance.share is not None:
             length = max(self._planned or 1, self._samples[-1].iteration, self.loop.traced_to)
             # Growth that began late has less of the job left in which to add up.
@@ -77,8 +88,17 @@ class LoopJudge:
                 rate = min(rate, max(_KILLED_RATE, LEAST_ALLOWANCE / length))
             if started.unit == "request":
                 rate = min(rate, max(_SERVER_RATE, LEAST_ALLOWANCE / length))
-        is_share, caps = tolerance.share is not None, _filling_after(onset, self.loop)
+        is_share, caps = tolerance.share is not None, _filling_after(onset, journal, self.loop)
         return dataclasses.replace(facts, tolerance=rate, is_share=is_share, known_caps=caps)
+
+    def _with_what_is_freed(self, facts: Facts) -> Facts:
+        journal, loop = self._journal, self.loop
+        if not (facts.trends and (facts.leaking or facts.unsettled)):
+            return facts
+        allowed = max(ORDINARY_GAIN, facts.tolerance * facts.iterations)
+        freed = freed_by_its_epochs(journal, loop, allowed)
+        freed = freed or freed_by_its_call(loop, latest_explanation(journal, loop))
+        return dataclasses.replace(facts, freed=freed)
 
     def _explained(self, result: Result, facts: Facts) -> Result:
         journal, loop = self._journal, self.loop
@@ -97,7 +117,7 @@ class LoopJudge:
         steps = loop.latest.steps if loop.latest else None
         routes = loop.routed.routes if loop.routed and result.verdict == "leak" else []
         return Job(
-            loop=loop.started.description,
+            loop=loop.started.description + self._epochs_done(),
             planned=self._planned,
             first=loop.started.first,
             bytes_per_step=result.bytes_per_iteration * result.iterations / steps
@@ -106,6 +126,15 @@ class LoopJudge:
             tolerance_share=tolerance.share,
             route=growing_route(routes, result.bytes_per_iteration),
         )
+
+    def _epochs_done(self) -> str:
+        """Only a trainer tells of the end of its last epoch, and only it has a plan."""
+        epochs = training_epochs(self._journal, self.loop) if is_training(self.loop) else None
+        if not (epochs and epochs.started.planned):
+            return ""
+        first, planned = epochs.started.first, epochs.started.planned
+        current = min(planned, epochs.series.last.iteration + (not epochs.has_ended))
+        return f", in epoch {first + current:,} of {first + planned:,}"
 
 
 def judge_loop(journal: Journal, loop: LoopRecord, tolerance: Tolerance) -> Result:
@@ -140,14 +169,16 @@ def _from_its_start(loop: LoopRecord) -> list[Sample]:
     ]
 
 
-def _filling_after(onset: int, loop: LoopRecord) -> list[Cap]:
+def _filling_after(onset: int, journal: Journal, loop: LoopRecord) -> list[Cap]:
     """A container that was full before a stretch began explains nothing in it."""
-    if loop.capped is None:
+    searched = next((each for each in (loop, *beside(journal, loop)) if each.capped), None)
+    if not (searched and searched.capped):
         return []
-    waited = onset - loop.capped.iteration
+    ratio = 1 if searched is loop else iterations_per(loop, searched)
+    waited = onset * ratio - searched.capped.iteration
     return [
-        cap
-        for cap in loop.capped.caps
+        replace(cap, items_per_iteration=ratio * cap.items_per_iteration)
+        for cap in searched.capped.caps
         if cap.items_per_iteration > 0 and cap.items + waited * cap.items_per_iteration <= cap.limit
     ]
 

@@ -7,22 +7,20 @@ from msgspec.structs import replace
 from memwatch.judge import thresholds
 from memwatch.judge.endings import LOADING_LEVEL_SHARE
 from memwatch.judge.loops import LoopJudge, allowance, part_of
-from memwatch.model import FEWEST_EPOCHS, Diagnosis, Result
+from memwatch.judge.nesting import (
+    can_be_judged,
+    finest_loop,
+    is_training,
+    phase_loops,
+    shared_seconds,
+    training_epochs,
+)
+from memwatch.model import Diagnosis, Result
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
 from memwatch.units import counted, format_size
 
-_QUICK_UNITS = ("batch", "call", "request", "task")
 _UNEXPLAINED = Diagnosis(missing=["the job ended before the growth could be traced"])
-_SLOW_CALL_SECONDS = 0.3
-"""A call this slow is a whole `fit` or trial, so a few of them can be judged."""
-SHORT_LOOP_GAIN = 2 * thresholds.LARGE_GAIN
-"""A loop that gains this much is judged even if it is short."""
-_PREFERENCES = {"epoch": 1.0, "request": 0.9, "batch": 0.5, "second": 0.3, "task": 0.25}
-"""When loops are nested, the outer one is judged, because its samples are more alike.
-
-Calls come between requests and batches. An outer loop with few samples gives way to the inner one.
-"""
 
 
 class JudgedPhase(NamedTuple):
@@ -34,7 +32,7 @@ class JudgedPhase(NamedTuple):
 def judge_phases(journal: Journal, tolerance: Tolerance) -> list[JudgedPhase]:
     """In the order in which they ran. Together they get the tolerance once."""
     loops = sorted(phase_loops(journal), key=lambda loop: loop.period)
-    judges = [LoopJudge(journal, loop) for loop in loops]
+    judges = [_clearest(journal, loop, tolerance) for loop in loops]
     phases = _judged(journal, judges, [tolerance] * len(loops))
     gains = [_tolerated_gain(phase) for phase in phases]
     growing = [phase.loop for phase, gain in zip(phases, gains, strict=True) if gain]
@@ -73,20 +71,6 @@ def _tolerated_gain(phase: JudgedPhase) -> float:
     return max(0.0, result.bytes_per_iteration * result.iterations) if is_tolerated else 0.0
 
 
-def phase_loops(journal: Journal) -> list[LoopRecord]:
-    """One loop for each part of the job. When loops are nested, one of them is chosen."""
-    chosen: list[LoopRecord] = []
-    loops = [
-        loop
-        for loop in journal.sampled_loops()
-        if _can_be_judged(loop) or _grew_until_the_kill(journal, loop)
-    ]
-    for loop in sorted(loops, key=_weight, reverse=True):
-        if all(_shared_seconds(loop, other) <= loop.seconds / 2 for other in chosen):
-            chosen.append(loop)
-    return chosen
-
-
 def _judge_phase(journal: Journal, judge: LoopJudge, tolerance: Tolerance) -> Result:
     loop, result = judge.loop, judge.result(tolerance)
     expects_a_cause = journal.started.explains and result.is_measured
@@ -97,11 +81,28 @@ def _judge_phase(journal: Journal, judge: LoopJudge, tolerance: Tolerance) -> Re
     return result
 
 
+def _clearest(journal: Journal, steps: LoopRecord, tolerance: Tolerance) -> LoopJudge:
+    """Steps are judged, unless the growth comes between them and another loop shows it better."""
+    judge = LoopJudge(journal, steps)
+    if not is_training(steps):
+        return judge
+    result, finest = judge.result(tolerance), finest_loop(journal, steps)
+    epochs = training_epochs(journal, steps)
+    if result.caps or (result.verdict == "leak" and finest is not epochs):
+        return judge
+    for other in (epochs, finest):
+        if other and other is not steps and can_be_judged(other):
+            rival = LoopJudge(journal, other)
+            if rival.result(tolerance).verdict == "leak":
+                return rival
+    return judge
+
+
 def _with_its_epochs(
     journal: Journal, batches: LoopRecord, result: Result, tolerance: Tolerance
 ) -> Result:
     """Level batches do not clear a `fit` whose few epochs each ended higher."""
-    around = (loop for loop in journal.sampled_loops() if _shared_seconds(batches, loop) > 0)
+    around = (loop for loop in journal.sampled_loops() if shared_seconds(batches, loop) > 0)
     epochs = next((loop for loop in around if loop.unit == "epoch"), None)
     if epochs is None:
         return result
@@ -109,7 +110,7 @@ def _with_its_epochs(
     gain = samples[-1].heap - samples[min(1, len(samples) - 1)].heap
     by_size = tolerance.bytes_per_iteration * result.iterations
     has_risen = gain > max(allowance(tolerance, samples), by_size, thresholds.ORDINARY_GAIN)
-    if _can_be_judged(epochs):
+    if can_be_judged(epochs):
         return _judge_phase(journal, LoopJudge(journal, epochs), tolerance) if has_risen else result
     count = counted(samples[-1].iteration, "whole epoch")
     note = f"growth that comes once per epoch cannot be judged in {count}"
@@ -128,7 +129,7 @@ def _grew(result: Result) -> bool:
 
 def _is_followed_by_work(journal: Journal, loop: LoopRecord, later: list[JudgedPhase]) -> bool:
     """Whether a phase that grew was loading for the work that came after it."""
-    if loop.unit == "epoch" or _is_part_of_fit(journal, loop):
+    if loop.unit == "epoch" or loop.started.trains or _is_part_of_fit(journal, loop):
         return False  # training is the work itself
     later = [phase for phase in later if phase.loop.started.process == loop.started.process]
     if loop.unit == "second" and any(phase.loop.unit != "second" for phase in later):
@@ -150,34 +151,6 @@ def _is_kept(loop: LoopRecord, later: list[JudgedPhase]) -> bool:
 
 def _is_part_of_fit(journal: Journal, loop: LoopRecord) -> bool:
     return loop.unit == "batch" and any(
-        other.unit == "epoch" and _shared_seconds(loop, other) > 0
+        other.unit == "epoch" and shared_seconds(loop, other) > 0
         for other in journal.sampled_loops()
     )
-
-
-def _can_be_judged(loop: LoopRecord) -> bool:
-    if len(loop.series) <= FEWEST_EPOCHS:
-        return False
-    iterations = loop.series.last.iteration
-    if loop.unit not in _QUICK_UNITS or iterations >= thresholds.WARM_UP_ITERATIONS:
-        return True
-    is_slow = loop.unit in ("call", "task") and loop.seconds >= _SLOW_CALL_SECONDS * iterations
-    return is_slow or loop.gain >= SHORT_LOOP_GAIN
-
-
-def _grew_until_the_kill(journal: Journal, loop: LoopRecord) -> bool:
-    """Such a loop was no warm-up, however few and quick its iterations were."""
-    was_running = journal.was_killed and journal.seconds - loop.period[1] < loop.seconds
-    return (
-        was_running and len(loop.series) > FEWEST_EPOCHS and loop.gain >= thresholds.LEAST_ALLOWANCE
-    )
-
-
-def _shared_seconds(one: LoopRecord, other: LoopRecord) -> float:
-    starts, ends = zip(one.period, other.period, strict=True)
-    return float(min(ends) - max(starts))
-
-
-def _weight(loop: LoopRecord) -> float:
-    preference = _PREFERENCES.get(loop.unit, 0.8)
-    return loop.seconds * preference * (1 if len(loop.series) >= 2 * FEWEST_EPOCHS else 0.1)

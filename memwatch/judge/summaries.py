@@ -27,6 +27,13 @@ def capped(facts: Facts, result: Result) -> list[str]:
     return [summary]
 
 
+def peaking(facts: Facts, result: Result) -> list[str]:
+    size = format_size(result.bounded_bytes or 0)
+    if facts.freed and facts.freed.by == "call":
+        return [f"one call of a library gathered {size}, and held it only until it returned"]
+    return [f"memory rises by {size} within an epoch, and the epoch's end frees that"]
+
+
 def loaded(facts: Facts, result: Result) -> list[str]:
     return [f"{_grew(facts, result)} while the job was loading, and then stayed level"]
 

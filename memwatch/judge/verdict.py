@@ -21,6 +21,7 @@ class _Row(NamedTuple):
 
 # The first row whose fact is true of a signal gives the verdict.
 _TABLE = (
+    _Row(lambda facts: facts.peaking, "bounded", say.peaking),
     _Row(lambda facts: facts.capped, "bounded", say.capped),
     _Row(lambda facts: facts.loaded, "bounded", say.loaded),
     _Row(lambda facts: facts.maybe_cached, "inconclusive", say.maybe_cached),
@@ -77,20 +78,20 @@ def _with_figures(result: Result, facts: Facts, signal: SignalName) -> Result:
         signal=signal,
         judged_from=trend.start,
         fit=[FittedPoint(*map(round, point)) for point in points],
-        caps=facts.caps,
+        caps=[] if facts.peaking else facts.caps,
         bounded_bytes=facts.bounded_size(signal) if result.verdict == "bounded" else None,
     )
-    if not facts.loaded:
+    if not (facts.loaded or facts.peaking):
         growth = [
             Growth(name, SIGNALS[name].unit, each.rate.value, each.interval)
             for name, each in facts.trends.items()
             if each.shape == "growing"
         ]
         result = replace(result, growth=growth)
-    if signal in facts.leaking and not (facts.capped or facts.loaded):
+    if signal in facts.leaking and not (facts.capped or facts.loaded or facts.peaking):
         linear_over = facts.iterations - trend.start
         result = replace(result, onset=trend.onset, linear_over=linear_over, slowing=trend.doubtful)
-    if not SIGNALS[rated].is_memory:
+    if facts.peaking or not SIGNALS[rated].is_memory:
         return result
     in_caps = 0 if facts.capped else min(facts.filling, rate.rate.value)
     value, (low, high) = rate.rate.value - in_caps, rate.interval

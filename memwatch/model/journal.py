@@ -31,6 +31,7 @@ from memwatch.model.events import (
     Started,
     Versions,
 )
+from memwatch.model.measurement import Sample
 from memwatch.model.run import Failure
 from memwatch.model.series import CAPACITY, Series
 
@@ -55,6 +56,7 @@ class LoopRecord:
     capped: Capped | None = None
     routed: Routed | None = None
     has_ended: bool = False
+    returned: Sample | None = None
     traced_to: int = 0
     """The iteration up to which tracing saw the growth continue."""
     earlier: "LoopRecord | None" = None
@@ -92,7 +94,7 @@ class LoopRecord:
             yield Sampled(loop, sample, process=process)
         yield from filter(None, (self.latest, self.capped, self.routed))
         if self.has_ended:
-            yield LoopEnded(loop, process=process)
+            yield LoopEnded(loop, returned=self.returned, process=process)
 
 
 @dataclass
@@ -290,7 +292,7 @@ class Journal:
             case LoopEnded(forget=True):
                 del self.loops[event.process, event.loop]
             case LoopEnded():
-                loop.has_ended = True
+                loop.has_ended, loop.returned = True, event.returned
             case Routed():
                 loop.routed = event
             case Capped():

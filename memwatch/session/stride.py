@@ -3,6 +3,7 @@
 import math
 
 from memwatch.explain.allocations import most_iterations
+from memwatch.judge.nesting import longest_pause
 from memwatch.model import Result
 
 ROUNDS = 5
@@ -28,17 +29,10 @@ def choose_stride(leak: Result, attempt: int, room: float | None) -> int:
 
 
 def _longest_pause_in_growth(leak: Result) -> int:
-    """The most iterations that passed without growth, as between two retraces."""
     rate = next(growth.per_iteration for growth in leak.growth if growth.signal == leak.signal)
     points = [
         (sample.iteration, getattr(sample, leak.signal) or 0)
         for sample in leak.samples
         if sample.iteration >= leak.judged_from
     ]
-    longest, (since, level) = 0, points[0]
-    for iteration, value in points[1:]:
-        if value - level < rate * (iteration - since) / 4:
-            longest = max(longest, iteration - since)
-        else:
-            since, level = iteration, value
-    return longest
+    return longest_pause(points, rate)

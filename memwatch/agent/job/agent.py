@@ -17,6 +17,7 @@ from memwatch import clock
 from memwatch.agent.environment import describe_environment
 from memwatch.agent.job import line_tracing
 from memwatch.agent.job.budget import TracingBudget
+from memwatch.agent.job.checkpoints import save_checkpoint
 from memwatch.agent.job.exiting import exit_job
 from memwatch.agent.job.live_explainer import LiveExplainer
 from memwatch.agent.job.loop import JobLoop
@@ -26,7 +27,6 @@ from memwatch.agent.timeline.recorder import Recorder
 from memwatch.agent.timeline.spans import span
 from memwatch.explain import paths
 from memwatch.explain.user_code import UserCode
-from memwatch.frameworks import registry
 from memwatch.model import Environment, Sample
 from memwatch.model.events import (
     Capped,
@@ -54,6 +54,7 @@ _CHILDHOOD_SECONDS = 0.5
 """A child is not sampled sooner, so that a short-lived one costs almost nothing."""
 _SERVING_SECONDS = 1.0
 """For this long after a request began, calls of a model are taken to be a part of it."""
+_LEAST_WAIT_FOR_A_STEP = 1.0
 _MOST_POSTPONED = 256
 _ITERATIONS_PER_COLLECTION = 10
 """A job that runs full collections this often loses little if tracing adds a few."""
@@ -98,6 +99,10 @@ class Agent:
         self._budget = TracingBudget(self._started)
         self.first_epoch_left: Callable[[], float | None] = lambda: None
         """Gives the share of a first epoch that is still to come, while one is under way."""
+        self.trainer: tuple[JobLoop, Callable[[Path], None]] | None = None
+        """The steps of the trainer that is running, and its way to save a checkpoint."""
+        self.in_library_calls: set[JobLoop] = set()
+        self._awaits_a_step_until = self._stepped_at = 0.0
         self._requests: dict[int, ExplainRequest] = {}
         self._postponed = collections.deque[Event](maxlen=_MOST_POSTPONED)
         self._one_thread = allocate_lock()
@@ -120,6 +125,10 @@ class Agent:
     @property
     def is_serving(self) -> bool:
         return self.seconds - self.last_request_at < _SERVING_SECONDS
+
+    @property
+    def has_size_tolerance(self) -> bool:
+        return self._options.tolerance.share is None
 
     @property
     def is_undisturbed(self) -> bool:
@@ -185,7 +194,7 @@ class Agent:
                 explainer = self._running_explainer()
             if done and explainer and explainer.rounds.is_pause_due(loop):
                 self._on_one_thread(self._pause, explainer)
-            must_stop = self._guard and os.getpid() == self._pid and self._guard.is_near()
+            must_stop = self._guard and self._can_stop(loop, now) and self._guard.is_near()
         except Exception as error:
             self.give_up(error)
             return
@@ -201,10 +210,22 @@ class Agent:
             loop.is_reported = False
             self.send(LoopEnded(loop.number, forget))
 
+    def report_returns(self) -> None:
+        """Ends the loops whose library call has returned, with a sample of what that has left."""
+        for loop in list(self.in_library_calls):
+            if loop.library_call and loop.library_call():
+                continue
+            self.in_library_calls.discard(loop)
+            self._end_rounds(loop)
+            if loop.is_reported and self.is_active:
+                loop.is_reported = False
+                self.send(LoopEnded(loop.number, returned=self._take_sample(0)))
+
     def observe(self) -> None:
         """Reports a sample that belongs to no loop."""
         try:
             if self.is_active and self.seconds >= self._first_sample_at:
+                self.report_returns()
                 self.send(Observed(self._take_sample(0)))
         except Exception as error:
             self.give_up(error)
@@ -302,9 +323,18 @@ class Agent:
             self._environment = environment
             self.send(Versions(environment))
         if not loop.is_reported:
-            names = (loop.number, loop.unit, loop.description)
             loop.collections_at_start = _full_collections()
-            self.send(LoopStarted(*names, self._instrument, loop.planned, loop.first))
+            found = LoopStarted(
+                loop.number,
+                loop.unit,
+                loop.description,
+                self._instrument,
+                loop.planned,
+                loop.first,
+                loop.trains,
+                loop.within,
+            )
+            self.send(found)
         if loop.cap:
             self.send(Capped(loop.number, loop.count, [loop.cap()]))
         if self.recorder:
@@ -343,27 +373,30 @@ class Agent:
         if (explainer := self._running_explainer()) and explainer.rounds.loop is loop:
             explainer.rounds.end()
 
+    def _can_stop(self, loop: JobLoop, now: float) -> bool:
+        """A trainer is stopped between two steps, unless the next is overdue, as in evaluation."""
+        if self.trainer and loop is self.trainer[0]:
+            self._awaits_a_step_until = now + max(
+                _LEAST_WAIT_FOR_A_STEP, 2 * (now - self._stepped_at)
+            )
+            self._stepped_at = now
+        elif self.trainer and now < self._awaits_a_step_until:
+            return False
+        return os.getpid() == self._pid
+
     def _stop(self, loop: JobLoop) -> None:
         self._guard, self.has_stopped = None, True
         if explainer := self._running_explainer():
             explainer.rounds.end()
         limit = format_size(self._limit.bytes)
-        note = f"stopped at {loop.unit} {loop.count:,}, before it reached the {limit} limit"
+        shown = self.trainer[0] if self.trainer else loop
+        place = f"{shown.unit} {shown.first + shown.count:,}"
+        note = f"stopped at {place}, before it reached the {limit} limit"
         if path := self._options.checkpoint:
-            note += f"; {_save_checkpoint(path, loop.model())}"
+            save = self.trainer[1] if self.trainer else None
+            note += f"; {save_checkpoint(Path(path), loop.model(), save)}"
         self.send(Noted(note, urgent=True))
         (loop.stop or exit_job)()
-
-
-def _save_checkpoint(path: str, model: object) -> str:
-    """Returns what happened, in words."""
-    saver = next(f for f in registry.SUPPORTED if path.endswith(f.checkpoint_suffixes))
-    try:
-        if saver in registry.active() and saver.save_checkpoint(Path(path), model):
-            return f"the model is saved in {path}"
-    except Exception as error:
-        return f"no checkpoint could be saved: {error}"
-    return f"no checkpoint could be saved, because the job has no built {saver.title} model"
 
 
 def _full_collections() -> int:

@@ -2,21 +2,27 @@
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from types import FrameType
 
 from memwatch.agent.job.agent import Agent
 from memwatch.agent.job.keras_pass import KerasLoops, KerasPass
+from memwatch.agent.job.library_calls import running_call
 from memwatch.agent.job.loop import JobLoop
+from memwatch.agent.job.training import OptimizerRounds, Training
 from memwatch.cells import format_place
 from memwatch.explain.user_code import shown_path
+from memwatch.frameworks.hooks import TrainingPlan
 from memwatch.hook_registry import Hooks
 from memwatch.units import plural
 
 _MOST_SITES = 64
 _CALLS_OF_A_LOOP = 30
 _QUICK_SECONDS = 1.0
+_TRAINING_CALLS = ("fit", "train_on_batch")
 
 _Key = tuple[str, str, int]
 
@@ -26,6 +32,16 @@ class _Site:
     loop: JobLoop
     called_at: float
     thread: int
+
+
+@dataclass
+class _Trainer:
+    """One run of a trainer."""
+
+    training: Training
+    place: tuple[str, int]
+    save: Callable[[Path], None]
+    has_stepped: bool = False
 
 
 class LoopFinder:
@@ -39,20 +55,37 @@ class LoopFinder:
         """A forked child has loops of its own."""
         self._sites: dict[_Key, _Site] = {}
         self._passes: dict[_Key, KerasLoops] = {}
+        self._trainings: dict[_Key, Training] = {}
+        self._library_calls: dict[tuple[str, int], JobLoop] = {}
         self._busiest: _Site | None = None
         self._epochs_seen: set[_Key] = set()
         self._first_epoch: _Key | None = None
+        self._rounds, self._stepped_at = OptimizerRounds(), -1.0
+        self._training: Training | None = None
+        self._loaders: dict[_Key, Training] = {}
+        """Those whose passes are epochs, because steps were taken in them."""
+        self._trainers: dict[int, list[_Trainer]] = {}
+        """By thread. A callback of one trainer may run another."""
 
     def on_call(self, what: str, caller: FrameType, unit: str = "call") -> None:
-        if self._agent.is_serving:
+        agent = self._agent
+        if agent.is_serving:
             return
-        key, now = self._key(_title(unit, what), caller), self._agent.seconds
+        key, now = self._key(_title(unit, what), caller), agent.seconds
         site = self._sites.get(key)
+        is_new = site is None
         if site is None:
             if len(self._sites) >= _MOST_SITES:
                 self._forget_a_site()
-            loop = self._agent.new_loop(unit, f"{key[0]}{_place(key)}")
-            self._sites[key] = _Site(loop, now, threading.get_ident())
+            loop = agent.new_loop(unit, f"{key[0]}{_place(key)}")
+            site = self._sites[key] = _Site(loop, now, threading.get_ident())
+        elif site.loop.library_call and not site.loop.library_call():
+            agent.report_returns()
+            agent.restart(site.loop, None)
+            is_new, site.loop.library_call, site.loop.within = True, None, None
+        if what not in _TRAINING_CALLS:
+            self._follow_library_call(site.loop, caller)
+        if is_new:
             return
         # Several calls in one loop body are one loop, which needs sampling only once.
         busiest = self._busiest or site
@@ -61,10 +94,11 @@ class LoopFinder:
             and busiest.called_at > site.called_at
             and busiest.loop.count >= site.loop.count
         )
+        self._busiest = busiest if is_covered else site
+        is_covered |= self._stepped_at > site.called_at and not agent.has_size_tolerance
         site.called_at = now
         site.loop.is_shared |= site.thread != threading.get_ident()
-        self._busiest = busiest if is_covered else site
-        self._agent.count(site.loop, sample=not is_covered)
+        agent.count(site.loop, sample=not is_covered)
 
     def on_pass(self, method: str, model: object, caller: FrameType) -> KerasPass | None:
         if self._agent.is_serving:
@@ -72,19 +106,111 @@ class LoopFinder:
         key = self._key(method, caller)
         if key not in self._passes and len(self._passes) < _MOST_SITES:
             self._passes[key] = KerasLoops(self._agent, method, _place(key))
+            self._passes[key].batches.library_line = self._passes[key].epochs.library_line = key[1:]
         return KerasPass(self._passes[key], model) if key in self._passes else None
 
     def on_epoch(self, data: str, caller: FrameType, left: Callable[[], float | None]) -> None:
         key = self._key(data, caller)
-        if key == self._first_epoch:  # a loader with persistent workers uses its iterator again
+        if self._trainer:
+            return
+        if key in self._loaders:
+            self._loaders[key].epoch_ends()
+        elif key == self._first_epoch:  # a loader with persistent workers uses its iterator again
             self._first_epoch, self._agent.first_epoch_left = None, lambda: None
         elif key not in self._epochs_seen and len(self._epochs_seen) < _MOST_SITES:
             self._epochs_seen.add(key)
-            if self._agent.first_epoch_left() is None:  # or this one runs within another
+            # A pass that has begun and has not trained may have been a look at one batch.
+            if self._first_epoch or self._agent.first_epoch_left() is None:
                 self._first_epoch, self._agent.first_epoch_left = key, left
+
+    def on_step(self, optimizer: int | None, caller: FrameType) -> None:
+        agent = self._agent
+        if agent.is_serving or self._trainer:
+            return
+        key = self._key("an optimizer", caller)
+        steps, is_known = self._rounds.add(optimizer or key)
+        if not steps:
+            return
+        if not (is_known and self._training):
+            self._training = self._training_at(key)
+        training, loader = self._training, self._first_epoch
+        if (
+            loader
+            and training not in self._loaders.values()
+            and agent.first_epoch_left() is not None
+        ):
+            self._first_epoch, self._loaders[loader] = None, training
+            training.begin_epochs(agent.first_epoch_left)
+        if not training.steps.count:
+            found = running_call(caller, self._code)
+            training.steps.library_line = _line(found[1]) if found else None
+        self._count_steps(training, steps)
+
+    def on_trainer(self, what: str, caller: FrameType, save: Callable[[Path], None]) -> None:
+        key = self._key(what, caller)
+        trainer = _Trainer(self._training_at(key), key[1:], save)
+        trainer.training.steps.library_line = trainer.training.epochs.library_line = key[1:]
+        self._trainers.setdefault(threading.get_ident(), []).append(trainer)
+
+    def on_trainer_step(self, plan: Callable[[], TrainingPlan]) -> None:
+        if not (trainer := self._trainer) or self._agent.is_serving:
+            return
+        training = trainer.training
+        if not trainer.has_stepped:
+            trainer.has_stepped = True
+            training.begin(plan())
+            calls = self._library_calls.get(trainer.place)
+            training.steps.within = training.epochs.within = calls.number if calls else None
+            self._agent.trainer = training.steps, trainer.save
+            training.begin_epochs(training.planned_share_left)
+        self._count_steps(training, 1)
+
+    def on_trainer_epoch(self) -> None:
+        if (trainer := self._trainer) and trainer.has_stepped:
+            trainer.training.epoch_ends()
+
+    def on_trainer_end(self, finished: bool) -> None:
+        if trainer := self._trainer:
+            self._trainers[threading.get_ident()].pop()
+            self._agent.trainer = None
+            trainer.training.end(finished=finished)
 
     def on_error(self, error: Exception) -> None:
         self._agent.give_up(error)
+
+    @property
+    def _trainer(self) -> _Trainer | None:
+        running = self._trainers.get(threading.get_ident())
+        return running[-1] if running else None
+
+    def _training_at(self, key: _Key) -> Training:
+        if key not in self._trainings and len(self._trainings) >= _MOST_SITES:
+            key = next(reversed(self._trainings))
+        if key not in self._trainings:
+            self._trainings[key] = Training(self._agent, f"{key[0]}{_place(key)}")
+        return self._trainings[key]
+
+    def _count_steps(self, training: Training, steps: int) -> None:
+        self._stepped_at = self._agent.seconds
+        self._agent.count(training.steps, steps)
+
+    def _follow_library_call(self, loop: JobLoop, caller: FrameType) -> None:
+        """A loop within a library call starts again with each call, and the calls are a loop."""
+        if not (found := running_call(caller, self._code)):
+            return
+        agent, call, key = self._agent, found[0], _line(found[1])
+        if not call.counter:
+            if key not in self._library_calls:
+                if len(self._library_calls) >= _MOST_SITES:
+                    return
+                description = f"calls of a library function{_place(('', *key))}"
+                self._library_calls[key] = agent.new_loop("call", description)
+            call.counter = self._library_calls[key]
+            agent.count(call.counter)
+        if not loop.library_call:
+            loop.library_call, loop.within = weakref.ref(call), call.counter.number
+            loop.library_line = key
+            agent.in_library_calls.add(loop)
 
     def _forget_a_site(self) -> None:
         def worth(key: _Key) -> tuple[bool, float]:
@@ -96,8 +222,11 @@ class LoopFinder:
         frame: FrameType | None = caller
         while frame and not self._code.owns(frame.f_code.co_filename):
             frame = frame.f_back
-        frame = frame or caller
-        return what, frame.f_code.co_filename, frame.f_lineno
+        return what, *_line(frame or caller)
+
+
+def _line(frame: FrameType) -> tuple[str, int]:
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 @functools.cache

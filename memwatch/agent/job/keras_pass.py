@@ -10,7 +10,7 @@ from memwatch.frameworks.objects import FrameworkObjects
 from memwatch.model import Cap
 
 # With this many short epochs, their batches need no samples.
-_AMPLE_EPOCHS, _SHORT_EPOCH_SECONDS = 8, 60.0
+_AMPLE_EPOCHS, _SHORT_EPOCH_SECONDS = 30, 60.0
 _BATCHES_AFTER_SECONDS = 10.0
 _TENSOR_OBJECT_BYTES = 300
 
@@ -22,7 +22,7 @@ class KerasLoops:
         self.agent, self.method = agent, method
         self.epochs = agent.new_loop("epoch", f"epochs of {method}{place}")
         self.batches = agent.new_loop("batch", f"batches of {method}{place}")
-        self.has_run = False
+        self.epochs.trains, self.has_run = True, False
 
 
 class KerasPass:

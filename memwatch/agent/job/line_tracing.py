@@ -13,7 +13,8 @@ def lend() -> None:
     if (lent := tracer) and sys.gettrace() in (None, _trace):
         frame: FrameType | None = sys._getframe()
         while frame:
-            frame.f_trace = _trace if lent(frame, "call", None) else None
+            if lent(frame, "call", None):  # a library's frame may carry a `LibraryCall`
+                frame.f_trace = _trace
             frame = frame.f_back
         sys.settrace(_trace)
 

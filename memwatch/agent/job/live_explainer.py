@@ -61,7 +61,7 @@ class LiveExplainer(Host):
         With `collects`, the job collects its garbage after each traced round.
         """
         self.request, self.send, self._budget, self._collects = request, send, budget, collects
-        self._thread = AgentThread()
+        self._thread, self.library_line = AgentThread(), loop.library_line
         self.rounds = Rounds(loop, request.result.pace, self._sleep, self._thread.wake)
         self.finished = threading.Event()
         self._is_profiled = not peak_tracer.is_on and bool(

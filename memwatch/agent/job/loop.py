@@ -26,6 +26,12 @@ class JobLoop:
         self.planned: int | None = None
         self.steps: int | None = None
         self.warming = False
+        self.trains = False
+        self.within: int | None = None
+        """These two are as in `LoopStarted`."""
+        self.library_call: Callable[[], object] | None = None
+        """A weak reference to the library call in which it runs, which dies when that returns."""
+        self.library_line: tuple[str, int] | None = None
         self.is_shared = False
         """Whether several threads run it."""
         self.replaces_seconds = unit != "second"

@@ -43,6 +43,7 @@ class Timer:
             while self._agent.is_active and not self._agent.is_closing and goes_on():
                 self._agent.take_requests()
                 self._agent.send_postponed()
+                self._agent.report_returns()
                 self._notice_sudden_growth()
                 self._count_seconds()
                 self.thread.sleep(_TICK_SECONDS)

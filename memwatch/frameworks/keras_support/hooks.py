@@ -1,6 +1,7 @@
 """Reporting Keras's calls, epochs and batches to the agent."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from memwatch.frameworks.hooks import (
     Pass,
     contained,
     hook_call,
+    hook_return,
     this_thread,
 )
 from memwatch.hook_registry import hide_our_frame
@@ -28,6 +30,18 @@ def hook_keras(keras: Any, listener: Listener) -> None:
         hook(method, f"on_{prefix}_batch_end", _batch_ends)
     hook("fit", "on_epoch_begin", lambda current, _, epoch=0, *__: current.epoch_begins(epoch))
     hook("fit", "on_epoch_end", lambda current, *_: current.epoch_ends())
+    _hook_optimizers(keras.optimizers.Optimizer, listener)
+
+
+def _hook_optimizers(kind: Any, listener: Listener) -> None:
+    """Within `fit` or a `tf.function`, this code runs only while the graph is built."""
+
+    def applied(optimizer: object, *_: object) -> None:
+        is_eager = getattr(sys.modules.get("tensorflow"), "executing_eagerly", lambda: True)
+        if not this_thread.is_in_call and is_eager():
+            listener.on_step(id(optimizer), sys._getframe())
+
+    hook_return(kind, "apply" if hasattr(kind, "apply") else "apply_gradients", listener, applied)
 
 
 def _begin(current: Pass, callbacks: Any, *_: object) -> None:

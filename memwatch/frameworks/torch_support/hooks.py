@@ -23,7 +23,7 @@ def hook_torch(torch: Any, listener: Listener) -> None:
 
     def before_step(optimizer: object, args: object, kwargs: object) -> None:
         if not (is_compiling() or compiler() is not None or this_thread.is_in_call):
-            contained(listener, listener.on_call, "an optimizer's step", sys._getframe(1))
+            contained(listener, listener.on_step, id(optimizer), sys._getframe(1))
 
     def after_iter(loader: Any, iterator: Any, caller: FrameType) -> None:
         if torch.is_grad_enabled() and isinstance(iterator, loaders._BaseDataLoaderIter):
@@ -71,9 +71,9 @@ def _length(loader: Any) -> int | None:
 
 def _share_left(iterator: Callable[[], Any], batches: int | None) -> float | None:
     done = getattr(iterator(), "_num_yielded", None)
-    if done is None or (batches and done >= batches):
+    if done is None:
         return None
-    return 1 - done / batches if batches else 0.0
+    return max(1, batches - done) / batches if batches else 0.0  # the last batch is still at work
 
 
 def _hook_optimizers(module: Any, before_step: Callable[..., None], hooks: Hooks) -> None:

@@ -1,0 +1,59 @@
+"""Growth that is only a peak, because the end of an epoch or of a library call frees it."""
+
+from typing import Literal, NamedTuple
+
+from memwatch.judge.nesting import training_epochs
+from memwatch.model import Diagnosis, Sample
+from memwatch.model.journal import Journal, LoopRecord
+
+_LEFT_BY_A_CALL = 1 / 4
+"""The share of its growth that a call may leave, as its result and as caches that it has filled."""
+_LEFT_BY_AN_EPOCH = 1 / 20
+"""The same for a first epoch. Later ones may leave only what the tolerance allows."""
+
+
+class Freed(NamedTuple):
+    by: Literal["epoch", "call"]
+    bytes: float
+
+
+def freed_by_its_epochs(journal: Journal, loop: LoopRecord, allowed: float) -> Freed | None:
+    """The loop may gain `allowed` bytes in all."""
+    epochs = training_epochs(journal, loop)
+    ends = [s for s in epochs.series.samples() if s.iteration and not s.is_traced] if epochs else []
+    samples = [sample for sample in loop.series.samples()[1:] if not sample.is_traced]
+    earlier = [s.live for s in samples if ends and s.seconds < ends[-1].seconds]
+    if not earlier:
+        return None
+    peak = max(earlier) - ends[-1].live
+    if len(ends) == 1:
+        is_level = ends[0].live - earlier[0] <= max(allowed, _LEFT_BY_AN_EPOCH * peak)
+    else:
+        since = ends[(len(ends) - 1) // 2]
+        share = 1 - since.iteration / ends[-1].iteration
+        is_level = ends[-1].live - since.live <= allowed * share
+    # The epoch that is under way may rise as high as the others did. Their samples miss the top.
+    is_usual = samples[-1].live - ends[-1].live <= 1.5 * peak + allowed
+    return Freed("epoch", peak) if is_level and is_usual and peak > 0 else None
+
+
+def freed_by_its_call(loop: LoopRecord, diagnosis: Diagnosis | None) -> Freed | None:
+    """What the call returns to its caller is freed from the call too."""
+    if not (loop.returned and is_in_a_call(loop, diagnosis)):
+        return None
+    samples = loop.series.samples()
+    start: Sample = samples[1]
+    growth = max(sample.live for sample in samples) - start.live
+    holder = diagnosis.leaks[0].holder if diagnosis and diagnosis.leaks else None
+    is_local = holder is not None and holder.path[0].endswith("()")
+    is_freed = loop.returned.live - start.live <= _LEFT_BY_A_CALL * growth
+    return Freed("call", growth) if is_freed or is_local else None
+
+
+def is_in_a_call(loop: LoopRecord, diagnosis: Diagnosis | None) -> bool:
+    """Whether the growth may be what one library call needs while it runs."""
+    notable = (
+        (leak for leak in diagnosis.leaks if leak.share > _LEFT_BY_A_CALL) if diagnosis else ()
+    )
+    is_the_users = any(leak.known or (leak.holder and not leak.holder.library) for leak in notable)
+    return loop.started.within is not None and not (loop.started.trains or is_the_users)
