@@ -8,6 +8,9 @@ from memwatch.frameworks.pipelines import Pipeline
 from memwatch.frameworks.protocol import CatalogueEntry, ObjectDescriber
 from memwatch.model import Grower
 
+engine_describers: list[ObjectDescriber] = []
+"""For an engine's handles to data that lies elsewhere, which are weighed as tensors are."""
+
 
 def library_catalogue() -> list[CatalogueEntry]:
     """The known leaks of libraries that are no framework."""
@@ -27,6 +30,7 @@ class FrameworkObjects(ObjectDescriber):
         )
         self.catalogue = (*of_frameworks, *library_catalogue())
         self._describers = [found for framework in frameworks if (found := framework.describer())]
+        self._describers += engine_describers
 
     def is_tracing_file(self, file: str) -> bool:
         return any(describer.is_tracing_file(file) for describer in self._describers)

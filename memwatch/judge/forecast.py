@@ -14,6 +14,9 @@ def with_forecast(result: Result, limit: Limit | None, room: float | None = None
     if not (limit and result.bytes_per_hour) or result.bytes_per_hour < 0 or _is_on_a_gpu(result):
         return result
     last = result.samples[-1]
+    if result.signal == "object_store" and last.object_store_size:
+        limit = Limit(last.object_store_size, "Ray's object store, which then spills to disk")
+        room = limit.bytes - (last.object_store or 0)
     room = max(0, limit.bytes - last.resident if room is None else room)
     still_to_fill = sum((cap.limit - cap.items) * cap.bytes_per_item for cap in result.caps)
     leaks = result.verdict == "leak" and SIGNALS[result.signal].is_memory

@@ -24,6 +24,7 @@ from memwatch.judge.verdict import decide
 from memwatch.model import Cap, Diagnosis, Job, Result, Sample
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
+from memwatch.model.processes import ENGINE_TASKS
 from memwatch.units import format_duration
 
 _KILLED_RATE, _SERVER_RATE = 64 * KIB, 4 * KIB
@@ -65,9 +66,7 @@ class LoopJudge:
         result = replace(result, peak_bytes=self._samples[-1].peak, notes=[*result.notes, *notes])
         if journal.started.source == "job":
             result = replace(result, job=self._job(result, tolerance))
-        return with_forecast(
-            result, journal.started.limit, loop.latest.room if loop.latest else None
-        )
+        return with_forecast(result, journal.limit, loop.latest.room if loop.latest else None)
 
     def _facts(self, samples: Sequence[Sample], tolerance: Tolerance) -> Facts:
         journal, started = self._journal, self.loop.started
@@ -79,6 +78,8 @@ class LoopJudge:
         rate = tolerance.bytes_per_iteration
         if rate and (sized := loop_of_a_size(journal, self.loop)) is not self.loop:
             rate *= iterations_per(self.loop, sized)
+        if started.description == ENGINE_TASKS:  # a size is per second there, as it always was
+            rate *= self.loop.pace
         if tolerance.share is not None:
             length = max(self._planned or 1, self._samples[-1].iteration, self.loop.traced_to)
             # Growth that began late has less of the job left in which to add up.

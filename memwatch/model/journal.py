@@ -14,6 +14,7 @@ from memwatch.model.events import (
     Ended,
     Event,
     Explained,
+    Limit,
     LogRead,
     LoopEnded,
     LoopEvent,
@@ -32,6 +33,7 @@ from memwatch.model.events import (
     Versions,
 )
 from memwatch.model.measurement import Sample
+from memwatch.model.processes import Identity
 from memwatch.model.run import Failure
 from memwatch.model.series import CAPACITY, Series
 
@@ -107,12 +109,13 @@ class ChildRecord:
     ended: ProcessEnded | None = None
 
     @property
-    def worth(self) -> tuple[bool, bool, int, int]:
+    def worth(self) -> tuple[bool, bool, bool, int, int]:
         """The ended child with the least is dropped first."""
         loops = self.journal.sampled_loops()
         return (
             bool(self.journal.explanations),
             self.journal.was_killed,
+            self.started.identity.ranks is not None,
             max((loop.gain for loop in loops), default=0),
             self.started.process,
         )
@@ -142,6 +145,8 @@ class Journal:
         self.notes: list[str] = []
         self.lost_sight: Noted | None = None
         """Why memwatch saw nothing of one of the job's processes from some time on."""
+        self.unseen_work: Noted | None = None
+        self.identity = Identity()
         self.observed: list[Observed] = []
         """The first and the latest of the samples that belong to no loop."""
         self.marked: Marked | None = None
@@ -157,13 +162,15 @@ class Journal:
         child = self.children.get(event.process)
         if isinstance(event, Noted) and event.ends_watch:
             self.lost_sight = event
+        if isinstance(event, Noted) and event.is_unseen_work:
+            self.unseen_work = event
         match event:
             case ProcessStarted(parent=None):
-                self.first_process = event
+                self.first_process, self.identity = event, event.identity
             case ProcessStarted():
-                self.children[event.process] = ChildRecord(
-                    event, Journal(self.started, self._capacity)
-                )
+                child = child or ChildRecord(event, Journal(self.started, self._capacity))
+                child.started, child.journal.identity = event, event.identity
+                self.children[event.process] = child
             case ProcessEnded(forget=True):
                 self.children.pop(event.process, None)
             case ProcessEnded() if child:
@@ -206,6 +213,12 @@ class Journal:
                 self._add_to(loop, event)
 
     @property
+    def limit(self) -> Limit | None:
+        """The process's own memory limit, or else the job's."""
+        own = self.identity
+        return Limit(own.limit, own.limit_source) if own.limit else self.started.limit
+
+    @property
     def was_killed(self) -> bool:
         """Whether the job ran out of memory, or was ended by SIGKILL as such a job is."""
         failure = self.ended and self.ended.failure
@@ -243,7 +256,7 @@ class Journal:
         for child in self.children.values():
             yield from child.events()
         yield from map(Noted, self.notes)
-        yield from filter(None, [self.lost_sight])
+        yield from filter(None, [self.lost_sight, self.unseen_work])
         yield from filter(None, (self.marked, self.peaked, self.soaked, self.log, self.ended))
 
     def timeline(self) -> Iterator[Event]:

@@ -20,6 +20,7 @@ SignalName = Literal[
     "children",
     "rss",
     "allocations",
+    "object_store",
 ]
 
 
@@ -43,10 +44,11 @@ SIGNALS: dict[SignalName, Signal] = {
     "children": Signal("child processes", "process"),
     "rss": Signal("process memory", "byte"),
     "allocations": Signal("live allocations", "survivor"),
+    "object_store": Signal("Ray's object store", "byte"),
 }
 
 
-HEAP_SIGNALS: tuple[SignalName, ...] = ("heap", "python_heap", "device")
+HEAP_SIGNALS: tuple[SignalName, ...] = ("heap", "python_heap", "device", "object_store")
 """The signals that count objects in this process, which holders and tracers can explain."""
 
 
@@ -87,6 +89,11 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The data file that has the most of those pages, once they have grown notably."""
     tracing: int | None = None
     """How often memwatch's own tracing has started or ended so far. It is odd while that runs."""
+    object_store: int | None = None
+    """The bytes of the objects that this process owns in Ray's object store."""
+    object_store_size: int | None = None
+    engine_logs: int | None = None
+    """What the capped logs of an engine hold. `heap` and `python_heap` leave it out."""
 
     @property
     def is_traced(self) -> bool:
@@ -101,7 +108,8 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def live(self) -> int:
         """The memory in use, or the resident memory where the heap cannot be read."""
-        return (self.heap or self.rss) + (self.child_memory or 0) + (self.mapped or 0)
+        elsewhere = (self.child_memory or 0) + (self.mapped or 0) + (self.object_store or 0)
+        return (self.heap or self.rss) + elsewhere
 
 
 class FittedPoint(NamedTuple):

@@ -171,7 +171,7 @@ def _news(old: _Warning | None, new: _Warning) -> Kind | None:
 
 
 def name_of(child: ChildRecord) -> str:
-    return f"{child.started.role} {child.started.pid}"
+    return child.started.label
 
 
 def say(text: str) -> None:
