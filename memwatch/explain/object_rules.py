@@ -92,8 +92,9 @@ def _built_in_sizeof(kind: type) -> Callable[[Any], int]:
 
 
 def _frame_referents(frame: types.FrameType) -> list[Any]:
-    # A running frame shows the collector nothing.
-    return gc.get_referents(frame) or list(frame.f_locals.values())
+    # A running frame shows the collector nothing but its trace function.
+    shown = [value for value in gc.get_referents(frame) if value is not frame.f_trace]
+    return shown or list(frame.f_locals.values())
 
 
 def _array_referents(array: Any) -> list[Any]:

@@ -86,6 +86,8 @@ def trace_python(
     growth = search.result()
     loop.host.after_search(growth.caps, growth.held_rate)
     found = origins.result() if origins else [_Origins()] * len(growth.holders)
+    if not done:  # a holder that gained nothing in a part of a round has not been seen to stop
+        found = [origin._replace(length=None) for origin in found]
     if allocations is None:
         allocations = _from_surest_holder(loop, growth, found, left)
     allocations = list(map(loop.located, allocations))
