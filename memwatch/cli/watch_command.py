@@ -75,8 +75,9 @@ class _WatchCommand(click.Command):
 @click.option(
     "--checkpoint",
     type=PATH,
-    metavar="FILE",
-    help="Save the model to FILE, then stop the job before it reaches the memory limit.",
+    metavar="PATH",
+    help="Save the model to a file, or a trainer's checkpoint in a folder. "
+    "Then stop the job before it reaches the memory limit.",
 )
 @outputs.python_option
 @outputs.explain_option

@@ -83,6 +83,8 @@ def _matters(journal: Journal, child: JudgedChild, *, has_own_loop: bool) -> boo
     share = child.seconds / max(journal.seconds, 1e-9)
     if not child.was_judged:
         return share >= 1 / 2 and not has_own_loop and not _is_idle(child)
+    if has_own_loop and child.result.verdict == "bounded":  # a loader's workers all warm up
+        return (child.result.bounded_bytes or 0) >= thresholds.LARGE_GAIN
     is_unsettled = child.result.verdict == "inconclusive"
     return not is_unsettled or child.ending != "exited" or share >= thresholds.BRIEF_PHASE_SHARE
 

@@ -154,7 +154,7 @@ class JobSession:
             state.attempts = 0 if event.diagnosis.sites else state.attempts + 1
         elif isinstance(event, Capped) and not (verdicts and self.journal.started.explains):
             state.is_being_explained, state.awaited_until = False, -math.inf
-        if verdicts and isinstance(event, Sampled):
+        if verdicts and verdicts.is_traced and isinstance(event, Sampled):
             request = self._request(loop, state, verdicts.suspected)
         if verdicts and verdicts.certain and not _can_wait(loop, state, verdicts):
             self.alerts.warn(key, verdicts.certain, verdicts.doubt)

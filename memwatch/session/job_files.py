@@ -15,7 +15,13 @@ def check_job_files(options: Options) -> None:
     savers = [framework for framework in registry.SUPPORTED if framework.checkpoint_suffixes]
     checkpoint = options.checkpoint
     if checkpoint and not any(checkpoint.endswith(saver.checkpoint_suffixes) for saver in savers):
-        endings = (f"{' or '.join(s.checkpoint_suffixes)} for {s.title}" for s in savers)
-        raise MemwatchError(f"cannot save a model to {checkpoint}; end it in {', '.join(endings)}")
+        folder = Path(checkpoint)
+        if not folder.is_dir() and (folder.suffix or folder.exists()):
+            endings = (f"{' or '.join(s.checkpoint_suffixes)} for {s.title}" for s in savers)
+            raise MemwatchError(
+                f"cannot save a model to {checkpoint}; end it in {', '.join(endings)}, "
+                "or give a folder for a trainer's checkpoint"
+            )
+        paths[-1] = str(folder / "checkpoint")
     for path in paths:
         check_writable(Path(path))

@@ -48,7 +48,7 @@ class WatchedProcess:
         """If this fails, it leaves nothing behind."""
         WatchedProcess.current = self
         try:
-            for name, framework in frameworks.BY_MODULE.items():
+            for name, framework in frameworks.WITH_LOOPS.items():
                 self.imports.add(
                     name, functools.partial(framework.hook_loops, listener=self._finder)
                 )
