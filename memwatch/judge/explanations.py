@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from memwatch.judge.nesting import beside, iterations_per
+from memwatch.judge.nesting import beside, iterations_per, shared_seconds
 from memwatch.judge.thresholds import SAME_RATE
 from memwatch.model import SIGNALS, Diagnosis, Result
 from memwatch.model.events import Explained
@@ -18,7 +18,7 @@ def explanation_of(journal: Journal, loop: LoopRecord, result: Result) -> Diagno
     One that was made in another loop of that time has to have the same rate too.
     """
     began = next(s.seconds for s in loop.series.samples() if s.iteration >= result.onset)
-    found: list[tuple[tuple[bool, bool], bool, bool, int, Diagnosis]] = []
+    found: list[tuple[tuple[bool, ...], bool, bool, int, Diagnosis]] = []
     for event in journal.explanations:
         is_own = (event.process, event.loop) == (loop.started.process, loop.started.loop)
         is_timely = began <= (event.seconds or 0)
@@ -78,8 +78,10 @@ def _has_the_rate(diagnosis: Diagnosis, result: Result) -> bool:
 
 def _in_unit_of(loop: LoopRecord, event: Explained, journal: Journal) -> Diagnosis | None:
     other = journal.loops.get((event.process, event.loop))
+    if not (other and other.latest and other.pace):
+        return None
     is_before_the_end = (event.seconds or 0) <= loop.period[1] + 2 * loop.pace
-    if not (other and other.latest and other.pace and is_before_the_end):
+    if not (is_before_the_end or shared_seconds(loop, other) > other.seconds / 2):
         return None
     scaled: Diagnosis = _scaled(event.diagnosis, iterations_per(loop, other))
     return scaled

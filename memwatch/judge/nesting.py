@@ -1,7 +1,6 @@
 """Loops that run at the same time: which one is judged, which one is traced, and their ratio."""
 
 import bisect
-import itertools
 from collections.abc import Iterator, Sequence
 
 from memwatch.judge import thresholds
@@ -63,7 +62,8 @@ def training_epochs(journal: Journal, loop: LoopRecord) -> LoopRecord | None:
 
 def finest_loop(journal: Journal, loop: LoopRecord) -> LoopRecord:
     """The loop that shows this one's growth soonest, as batches do for epochs."""
-    if (own := _seconds_to_show_growth(loop)) < _QUICK_ROUND_SECONDS:
+    own = _seconds_to_show_growth(loop)
+    if own < _QUICK_ROUND_SECONDS or (is_training(loop) and own == loop.pace):
         return loop
     since = loop.period[0] + loop.seconds / 4
     gain = _gain_between(loop, since, loop.period[1])
@@ -143,23 +143,24 @@ def _weight(loop: LoopRecord) -> float:
 
 
 def _seconds_to_show_growth(loop: LoopRecord) -> float:
-    """One iteration, or twice its longest stretch without growth."""
+    """One iteration, or twice its longest stretch without growth if it is mostly level."""
     samples = loop.series.samples()
     samples = [s for s in samples[len(samples) // 4 :] if not s.is_traced] or samples
-    return loop.pace * max(1, 2 * longest_pause([(s.iteration, s.live) for s in samples]))
+    length = max(1, samples[-1].iteration - samples[0].iteration)
+    rate = (samples[-1].live - samples[0].live) / length
+    pauses = pauses_in_growth([(sample.iteration, sample.live) for sample in samples], rate)
+    return loop.pace * (2 * max(pauses) if sum(pauses) > length / 2 else 1)
 
 
-def longest_pause(points: Sequence[tuple[int, float]], rate: float | None = None) -> int:
-    """The most iterations that passed without growth, as between two retraces."""
-    longest, (since, level) = 0, points[0]
-    if rate is None:
-        rate = (points[-1][1] - level) / max(1, points[-1][0] - since)
-    for iteration, value in itertools.islice(points, 1, None):
+def pauses_in_growth(points: Sequence[tuple[int, float]], rate: float) -> list[int]:
+    """The stretches of iterations that passed without growth, as between two retraces."""
+    pauses, (since, level) = {}, points[0]
+    for iteration, value in points[1:]:
         if value - level < rate * (iteration - since) / 4:
-            longest = max(longest, iteration - since)
+            pauses[since] = iteration - since
         else:
             since, level = iteration, value
-    return longest
+    return list(pauses.values())
 
 
 def _gain_between(loop: LoopRecord, start: float, end: float) -> int:

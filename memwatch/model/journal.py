@@ -334,6 +334,6 @@ class Journal:
         self.explanations = [*self.explanations, event][-_MOST_EXPLANATIONS:]
 
 
-def detail_of(diagnosis: Diagnosis) -> tuple[bool, bool]:
+def detail_of(diagnosis: Diagnosis) -> tuple[bool, bool, bool]:
     """How much was found. One that finds less does not replace one that finds more."""
-    return bool(diagnosis.sites), bool(diagnosis.leaks)
+    return bool(diagnosis.sites), bool(diagnosis.retained_by), bool(diagnosis.leaks)

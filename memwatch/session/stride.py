@@ -3,7 +3,7 @@
 import math
 
 from memwatch.explain.allocations import most_iterations
-from memwatch.judge.nesting import longest_pause
+from memwatch.judge.nesting import pauses_in_growth
 from memwatch.model import Result
 
 ROUNDS = 5
@@ -35,4 +35,4 @@ def _longest_pause_in_growth(leak: Result) -> int:
         for sample in leak.samples
         if sample.iteration >= leak.judged_from
     ]
-    return longest_pause(points, rate)
+    return max(pauses_in_growth(points, rate), default=0)

@@ -76,7 +76,7 @@ def test_the_job_behaves_as_it_does_unwatched_and_its_loops_are_found(project, o
     last = len((project.folder / "job.py").read_text().splitlines())
     assert loops >= {
         f"calls of a module at job.py:{last - 8}",
-        f"calls of an optimizer's step at job.py:{last - 6}",
+        f"steps of an optimizer at job.py:{last - 6}",
         f"epochs of a DataLoader at job.py:{last - 4}",
         f"batches of a DataLoader at job.py:{last - 4}",
         f"calls of a jitted function at job.py:{last - 2}",
