@@ -24,7 +24,7 @@ def growing_garbage(
     rates = {growth.signal: growth.per_iteration for growth in leak.growth}
     # The levels come first, because the job may collect its garbage while the copy is made.
     began, levels = rounds.loop.count, _read(counters, rates)
-    first = loop.host.read(lambda: weigh_garbage(loop.objects), Garbage)
+    first = loop.host.read(lambda: weigh_garbage(loop.objects, loop.code), Garbage)
     iterations = loop.advance(loop.stride, math.inf)
     second = loop.host.read(lambda: weigh_garbage(loop.objects), Garbage)
     before, after = first.result(), second.result()
@@ -44,7 +44,9 @@ def growing_garbage(
     can_collect = after.tracked <= _MOST_OBJECTS_TO_COLLECT
     if is_open and (was_collected or (can_collect and rounds.collect_in_job())):
         since, now = rounds.loop.count - began, _read(counters, rates)
-        freed = {s: (levels[s] + rates[s] * since - now[s]) / (span + since) for s in levels}
+        # Growth that is only slower than before, as with other requests, shows nothing freed.
+        fallen = [signal for signal in levels if now[signal] < levels[signal]]
+        freed = {s: (levels[s] + rates[s] * since - now[s]) / (span + since) for s in fallen}
         rate = min(heap_rate, rate + max(0.0, freed.get("heap", 0)))
         others = [
             signal
@@ -61,6 +63,7 @@ def growing_garbage(
         bytes_per_item=rate * span / objects,
         weighed=False,
         also_holds=tuple(others),
+        detail=before.description,
     )
     return [cap] if rate > 0 or others else []
 
