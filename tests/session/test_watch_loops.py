@@ -44,7 +44,7 @@ SCRIPT = """
     kept = []
     keep = lambda batch, logs: kept.append(bytearray(1 << 14))
     keeper = keras.callbacks.LambdaCallback(on_train_batch_begin=keep)
-    model.fit(x, y, batch_size=8, callbacks=[keeper], verbose=0)
+    model.fit(x, y, batch_size=2, callbacks=[keeper], verbose=0)
 """
 
 
