@@ -8,6 +8,8 @@ import click
 from memwatch.cli import outputs
 from memwatch.cli.outputs import Outputs
 from memwatch.cli.parameters import PATH, SIZE
+from memwatch.cli.watch_command import exclude_option
+from memwatch.errors import MemwatchError
 from memwatch.reports.formats import FORMATS
 
 
@@ -40,20 +42,32 @@ def compare_command(
 
 @click.command("merge")
 @click.argument("files", type=PATH, nargs=-1, required=True, metavar="FILE...")
+@exclude_option
 @outputs.json_option
 @outputs.report_option
 @outputs.save_baseline_option
 @outputs.verbose_option
 def merge_command(
     files: tuple[Path, ...],
+    exclude: tuple[str, ...],
     json_file: Path | None,
     report: Path | None,
     save_baseline: Path | None,
     verbose: bool,
 ) -> int:
-    """Join the saved runs of a suite's shards into one."""
-    from memwatch.gate.shards import merge
+    """Join the saved runs of a suite's shards, or the recordings of a job's hosts, into one.
 
+    For a job, give its recordings or the folder of `watch --record-dir`.
+    """
+    from memwatch.gate.shards import merge
+    from memwatch.session.merging import merge_recordings, recordings_among
+
+    if recordings := recordings_among(files):
+        delivery = Outputs(json_file, report, save_baseline, verbose, tuple(recordings))
+        outputs.refuse_to_overwrite("--save-baseline", save_baseline, recordings)
+        return delivery.deliver(merge_recordings(recordings, exclude))
+    if exclude:
+        raise MemwatchError("--exclude goes with a job's recordings, and these are saved runs")
     return Outputs(json_file, report, save_baseline, verbose).deliver(merge(files))
 
 

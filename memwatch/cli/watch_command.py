@@ -25,6 +25,13 @@ if TYPE_CHECKING:
 
 _AFTER_DASHES = "memwatch.after_dashes"
 
+exclude_option = click.option(
+    "--exclude",
+    multiple=True,
+    metavar="GLOB",
+    help="Leave the processes with such a name out of the verdict. May be repeated.",
+)
+
 
 class _WatchCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -84,6 +91,13 @@ class _WatchCommand(click.Command):
 @keys_option
 @outputs.peak_option
 @outputs.record_option
+@click.option(
+    "--record-dir",
+    type=PATH,
+    metavar="DIR",
+    help="Record into a folder that several hosts share, for `memwatch merge`.",
+)
+@exclude_option
 @click.option("--trace", type=PATH, metavar="FILE", help="Write a timeline that Perfetto opens.")
 @click.option(
     "--trace-calls",
@@ -186,13 +200,17 @@ def _finish(run: "Run", delivery: outputs.Outputs, *, decides: bool) -> int:
 
 
 def _options(is_script: bool, way: str, kept: list[Any], flags: dict[str, Any]) -> Options:
-    from memwatch.session.job_files import check_job_files
+    from memwatch.session.job_files import check_job_files, recording_in
 
     for flag in () if is_script else ("trace", "trace-calls", "checkpoint", "python", "peak"):
         if flags[flag.replace("-", "_")]:
             raise MemwatchError(f"--{flag} cannot work {way}; use `memwatch watch SCRIPT`")
     if flags["peak"] and flags["trace_calls"]:
         raise MemwatchError("--peak and --trace-calls need the same hook; use one at a time")
+    if folder := flags.pop("record_dir"):
+        if flags["record"]:
+            raise MemwatchError("--record and --record-dir both name the recording; give one")
+        flags["record"] = recording_in(folder)
     for name in ("record", "trace", "checkpoint"):
         outputs.refuse_to_overwrite(f"--{name}", flags[name], kept)
     defaults = Options().updated(tolerance=DEFAULT_JOB_TOLERANCE)

@@ -1,1 +1,1 @@
-"""What runs a job's processes and hands them their work: pools and servers."""
+"""What runs a job's processes and hands them their work: pools, servers and clusters."""

@@ -1,16 +1,26 @@
 """The engines that memwatch supports."""
 
-from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
+from memwatch.engines.celery_support.engine import Celery
+from memwatch.engines.dask_support.engine import Dask
 from memwatch.engines.gunicorn_support.engine import Gunicorn
 from memwatch.engines.multiprocessing_support.engine import Multiprocessing
 from memwatch.engines.protocol import Engine
+from memwatch.engines.ray_support.engine import Ray
+from memwatch.engines.torchrun_support.engine import Torchrun
 from memwatch.engines.uvicorn_support.engine import Uvicorn
 from memwatch.engines.werkzeug_support.engine import Werkzeug
+from memwatch.model.processes import Identity
 
-SUPPORTED: tuple[Engine, ...] = (Multiprocessing(), Gunicorn(), Uvicorn(), Werkzeug())
-DAEMONS = tuple(sign for engine in SUPPORTED for sign in engine.daemons)
+SUPPORTED: tuple[Engine, ...] = (
+    *(Multiprocessing(), Gunicorn(), Uvicorn(), Werkzeug()),
+    *(Torchrun(), Ray(), Dask(), Celery()),
+)
+BY_NAME = {engine.name: engine for engine in SUPPORTED if engine.name}
+HELPERS = tuple(sign for engine in SUPPORTED for sign in engine.helpers)
+DAEMON_SCRIPTS = tuple(path for engine in SUPPORTED for path in engine.daemon_scripts)
 PACKAGES = {
     module.partition(".")[0]
     for engine in SUPPORTED
@@ -19,12 +29,11 @@ PACKAGES = {
 }
 """Those of the engines that run the user's code for it, as a server does."""
 
-
 hidden_logs: set[int] = set()
 """The ids of the logs that samples leave out. The search for a holder must do the same."""
 
 
-def logs() -> list[deque[Any]]:
+def logs() -> list[Any]:
     return [log for engine in SUPPORTED for log in engine.logs()]
 
 
@@ -34,3 +43,7 @@ def roots() -> list[tuple[str, object]]:
 
 def role(code: str) -> str | None:
     return next(filter(None, (engine.role(code) for engine in SUPPORTED)), None)
+
+
+def daemon(role: str, command: Sequence[str]) -> Identity | None:
+    return next(filter(None, (engine.daemon(role, command) for engine in SUPPORTED)), None)

@@ -13,6 +13,7 @@ from memwatch.units import format_size
 
 _SUCCESSOR_SLACK_SECONDS = 1.0
 """A worker's successor can start this long before memwatch sees that the worker has ended."""
+_NEAR_THE_LIMIT = 0.8
 _LEAST_COPIED_SHARE = 0.1
 """Every fork copies some of the interpreter's pages. More than this share of them is reported."""
 
@@ -39,6 +40,8 @@ def ending_of(child: ChildRecord, children: Collection[ChildRecord]) -> Ending |
         return None
     if (code := child.ended.exit_code) not in _ORDERLY_EXIT_CODES:
         return "killed" if code and code < 0 else "failed"
+    if _was_near_its_limit(child):
+        return "killed"
     started, ended = child.started, child.ended.seconds
     earliest = max(ended - _SUCCESSOR_SLACK_SECONDS, (started.seconds + ended) / 2)
     has_successor = any(
@@ -47,6 +50,15 @@ def ending_of(child: ChildRecord, children: Collection[ChildRecord]) -> Ending |
         for other in children
     )
     return "recycled" if has_successor and started.role == WORKER else "exited"
+
+
+def _was_near_its_limit(child: ChildRecord) -> bool:
+    """An engine ends such a worker with SIGTERM, as it ends any other."""
+    own, loops = child.started.identity, child.journal.sampled_loops()
+    last = max((loop.series.last for loop in loops), key=lambda s: s.seconds, default=None)
+    is_replaced = child.started.role != WORKER and child.ended and child.ended.exit_code
+    limit = own.limit_share * (own.limit or 0)
+    return bool(is_replaced and last and limit and last.rss >= _NEAR_THE_LIMIT * limit)
 
 
 def has_copied_much(child: ChildRecord) -> bool:

@@ -1,4 +1,4 @@
-"""Whether one of a server's routes accounts for a leak."""
+"""Whether one route, or one kind of task, accounts for a leak."""
 
 from memwatch.model.events import RouteGain
 
@@ -16,6 +16,8 @@ def growing_route(routes: list[RouteGain], rate: float) -> str | None:
     requests = sum(route.requests for route in routes)
     if not requests or rate <= 0:
         return None
+    if len(routes) == 1 and " " not in routes[0].route and not routes[0].measured:
+        return routes[0].route  # tasks overlap and cannot be measured, but only this kind ran
     shares = {
         route.route: route.median_bytes * route.requests / requests / rate for route in routes
     }

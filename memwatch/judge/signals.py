@@ -20,6 +20,7 @@ _RESOLUTIONS: dict[SignalName, float] = {
     "mapped": 32 * KIB,  # a few pages, which any library may map once
     "child_memory": MIB,  # it is read from RSS, which moves in larger steps
     "device": 4 * KIB,  # a few scalar tensors
+    "object_store": MIB,  # the results of a few tasks
     "allocations": 4,  # the temporaries of one step
 }
 """The heap, RSS and the counts are not here: their instrument states their resolution."""

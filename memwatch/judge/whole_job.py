@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from memwatch.judge import thresholds
 from memwatch.judge.children import JudgedChild, copy_on_write_notes
+from memwatch.judge.curves import curve_of, total_peak
+from memwatch.judge.daemons import for_a_daemon, is_excluded, matches
 from memwatch.judge.forecast import with_forecast
-from memwatch.model import SIGNALS, WORST_FIRST, ProcessResult, Result
+from memwatch.model import SIGNALS, WORST_FIRST, Job, ProcessResult, Result
 from memwatch.model.events import ProcessStarted
 from memwatch.model.journal import Journal
 from memwatch.model.processes import WORKER
@@ -15,12 +17,61 @@ from memwatch.units import counted, format_size
 
 _RECYCLING_SLACK = 1.5
 """Servers vary the age at which they recycle a worker. A much older one is not being recycled."""
+_ASKED_TO_STOP, _LONGEST_CAUSE = ("SIGTERM", "SIGINT"), 80
 
 
 def worst_part(
     journal: Journal, first: Result, was_judged: bool, children: Sequence[JudgedChild]
 ) -> Result | None:
     """The result of the child that decides the job's verdict, or None if the first process does."""
+    children = [child._replace(result=_own_result(child)) for child in children]
+    deciding = [c for c in children if _counts(journal, c.record.started, c.result)]
+    started = journal.first_process
+    if started and not _counts(journal, started, for_a_daemon(first, started)):
+        return _without_the_first(journal, for_a_daemon(first, started), deciding)
+    return _worst_child(journal, first, was_judged, deciding)
+
+
+def _own_result(child: JudgedChild) -> Result:
+    started, result = child.record.started, child.result
+    if started.identity.is_shared and result.verdict == "leak" and not _names_a_task(child):
+        summary = f"grows by {result.summary}, but other jobs' tasks ran in it too"
+        return replace(result, verdict="inconclusive", summary=summary, forecast=None)
+    return for_a_daemon(result, started)
+
+
+def _names_a_task(child: JudgedChild) -> bool:
+    """Whether one of this job's tasks was measured to account for the growth."""
+    routes = (
+        r
+        for loop in child.record.journal.sampled_loops()
+        if loop.routed
+        for r in loop.routed.routes
+    )
+    return any(
+        r.measured and child.result.job and r.route == child.result.job.route for r in routes
+    )
+
+
+def _counts(journal: Journal, started: ProcessStarted, result: Result) -> bool:
+    is_apart = started.identity.is_daemon and result.verdict != "leak"
+    return not (is_apart or is_excluded(journal, started))
+
+
+def _without_the_first(journal: Journal, first: Result, children: Sequence[JudgedChild]) -> Result:
+    if worst := _worst_child(journal, first, False, children):
+        return worst
+    if children:
+        return max(children, key=lambda child: (child.was_judged, child.seconds)).result
+    if not journal.started.exclude:  # the job is a daemon, such as a scheduler, and nothing else
+        return first
+    summary = "--exclude leaves no process of the job to judge"
+    return Result(name=first.name, verdict="inconclusive", summary=summary)
+
+
+def _worst_child(
+    journal: Journal, first: Result, was_judged: bool, children: Sequence[JudgedChild]
+) -> Result | None:
     has_own_loop = was_judged and first.unit != "second"
     parts = [
         (_for_the_job(journal, child, children), child)
@@ -29,8 +80,10 @@ def worst_part(
     ]
     if not parts:
         return None
-    result, child = min(parts, key=lambda part: _rank(part[0], part[1].record.started))
-    if was_judged and _rank(first, journal.first_process) <= _rank(result, child.record.started):
+    result, child = min(parts, key=lambda part: severity(part[0], part[1].record.started))
+    if was_judged and severity(first, journal.first_process) <= severity(
+        result, child.record.started
+    ):
         return None
     if result.unit == "request" and SIGNALS[result.signal].is_memory:
         result = _for_the_server(result, [first, *(c.result for c in children if c.was_judged)])
@@ -44,11 +97,13 @@ def with_processes(
     was_judged: bool,
     children: Sequence[JudgedChild],
 ) -> Result:
-    processes = [_entry(journal.first_process, first, was_judged)] if journal.first_process else []
+    processes = []
+    if started := journal.first_process:
+        processes = [entry_of(journal, started, for_a_daemon(first, started), was_judged)]
     for child in children:
         record = child.record
         entry = replace(
-            _entry(record.started, child.result, child.was_judged),
+            entry_of(record.journal, record.started, _own_result(child), child.was_judged),
             copied_bytes=record.copied.bytes if record.copied else None,
             ending=child.ending,
             exit_code=record.ended.exit_code if record.ended else None,
@@ -58,13 +113,53 @@ def with_processes(
     if journal.dropped:
         counts = ", ".join(f"{role}: {count:,}" for role, count in journal.dropped.items())
         notes.append(f"more children ended earlier, and are not listed ({counts})")
-    return replace(result, processes=processes, notes=notes)
+    known = [*filter(None, [journal.first_process]), *(c.record.started for c in children)]
+    notes += [
+        f"--exclude {pattern} matches no process"
+        for pattern in journal.started.exclude
+        if not any(matches(started, pattern) for started in known)
+    ]
+    if children:
+        job = result.job or Job(loop="none was found")
+        result = replace(result, job=replace(job, total_peak_bytes=total_peak(journal) or None))
+    result = replace(result, processes=processes, notes=notes)
+    if journal.unseen_work:
+        result = with_unseen_part(result, "some of its work ran where memwatch could not look")
+    return _saying_that_it_failed(result) if journal.started.source == "job" else result
 
 
-def _entry(started: ProcessStarted, result: Result, was_judged: bool) -> ProcessResult:
+def with_unseen_part(result: Result, what: str) -> Result:
+    """A job does not pass on the strength of a part of it."""
+    if result.verdict in ("leak", "error", "inconclusive"):
+        return result
+    summary = f"{what}; the rest: {result.summary}"
+    return replace(result, verdict="inconclusive", summary=summary, bounded_bytes=None)
+
+
+def _saying_that_it_failed(result: Result) -> Result:
+    failure = result.failure
+    if not failure or result.verdict == "error" or failure.cause.endswith(_ASKED_TO_STOP):
+        return result
+    how = "failed" if failure.kind == "exit" else "crashed"
+    cause = failure.cause.strip().partition("\n")[0].partition(", which")[0][:_LONGEST_CAUSE]
+    return replace(result, summary=f"the job {how} ({cause}); until then: {result.summary}")
+
+
+def entry_of(
+    journal: Journal, started: ProcessStarted, result: Result, was_judged: bool
+) -> ProcessResult:
+    """`journal` is the process's own."""
+    logs = [loop.series.last.engine_logs or 0 for loop in journal.sampled_loops()]
     return ProcessResult(
         pid=started.pid,
         role=started.role,
+        name=started.identity.name,
+        host=started.identity.host,
+        rank=started.identity.rank,
+        daemon=started.identity.is_daemon,
+        excluded=is_excluded(journal, started),
+        engine_log_bytes=max(logs, default=0) or None,
+        curve=curve_of(journal, result.signal),
         verdict=result.verdict,
         summary=result.summary,
         signal=result.signal,
@@ -91,13 +186,15 @@ def _matters(journal: Journal, child: JudgedChild, *, has_own_loop: bool) -> boo
 
 def _is_idle(child: JudgedChild) -> bool:
     """A spare worker is too short to judge only because it had next to no work."""
-    return child.record.started.role == WORKER and child.result.unit in ("task", "request")
+    started = child.record.started
+    is_pooled = started.role == WORKER and child.result.unit in ("task", "request")
+    return is_pooled or bool(started.identity.engine and not started.identity.name)
 
 
 def _for_the_job(journal: Journal, child: JudgedChild, children: Sequence[JudgedChild]) -> Result:
     """Growth in a child does not add up in the job if children like it keep ending."""
     result, started = child.result, child.record.started
-    who = f"{started.role} {started.pid}"
+    who = started.label
     if result.job:
         result = replace(result, job=replace(result.job, loop=f"{result.job.loop}, in {who}"))
     if result.verdict not in ("leak", "inconclusive") or not child.was_judged:
@@ -113,9 +210,11 @@ def _for_the_job(journal: Journal, child: JudgedChild, children: Sequence[Judged
     elif is_brief and child.ending in ("exited", "recycled") and _ended_early(journal, child):
         ending = "until it exited"
     else:
-        return (
-            _with_all_that_leak(journal, result, children) if result.verdict == "leak" else result
-        )
+        if result.verdict != "leak" or result.signal == "object_store":
+            return result
+        if started.identity.limit:
+            return _with_the_nearest_limit(result, children)
+        return _with_all_that_leak(journal, result, children)
     summary = f"{who} grew by {format_size(gain)} {ending}: {result.summary}"
     return replace(result, verdict="bounded", summary=summary, bounded_bytes=gain, forecast=None)
 
@@ -136,6 +235,20 @@ def _ended_early(journal: Journal, child: JudgedChild) -> bool:
     """Whether the job went on for longer after it than the child had run."""
     ended = child.record.ended
     return ended is not None and journal.seconds - ended.seconds > child.seconds
+
+
+def _with_the_nearest_limit(result: Result, children: Sequence[JudgedChild]) -> Result:
+    """Workers with limits of their own do not use up each other's room."""
+    forecasts = [
+        child.result.forecast
+        for child in children
+        if child.result.verdict == "leak" and child.result.forecast
+        if child.record.started.identity.limit
+    ]
+    nearest = min(forecasts, key=lambda forecast: forecast.seconds, default=None)
+    if nearest and nearest is not result.forecast:
+        nearest = replace(nearest, iteration=None)
+    return replace(result, forecast=nearest)
 
 
 def _with_all_that_leak(
@@ -182,7 +295,7 @@ def _for_the_server(result: Result, parts: Sequence[Result]) -> Result:
     return replace(result, summary=summary)
 
 
-def _rank(result: Result, started: ProcessStarted | None) -> tuple[object, ...]:
+def severity(result: Result, started: ProcessStarted | None = None) -> tuple[object, ...]:
     """The worst comes first. Among equals, a leak with a cause or a real loop says more."""
     verdict = WORST_FIRST.index(result.verdict)
     gain = result.samples[-1].live - result.samples[0].live if result.samples else 0

@@ -49,6 +49,8 @@ class Sampler:
         self._last_mapped: int | None = None
         self.weighs_children = True
         """Whether a sample has the memory of child processes, which is slow to read."""
+        self.amend: Callable[[Sample], Sample] = lambda sample: sample
+        """Adds what the process's engine knows to each sample."""
         self._allocator = find_allocator()
         self._python_heap, self._files = PythonHeap(), MappedFiles()
         self.instrument = self._allocator.instrument if self._allocator else _PSUTIL
@@ -93,7 +95,7 @@ class Sampler:
         process = read_process(shared_once=self._whole_job and self.weighs_children)
         file_pages, mapped_file = self._read("mapped files", self._files.read) or (None, None)
         others: dict[str, Any] = {each.field: self._read(each.label, each.read) for each in more}
-        return Sample(
+        sample = Sample(
             iteration=iteration,
             seconds=seconds,
             rss=process.rss,
@@ -111,6 +113,7 @@ class Sampler:
             mapped_file=mapped_file,
             **others,
         )
+        return self._read("the engine's memory", lambda: self.amend(sample)) or sample
 
     def _read(self, label: str, probe: Callable[[], Value]) -> Value | None:
         try:

@@ -11,8 +11,9 @@ from memwatch.reports.formats import FORMATS, RUN_FILE
 
 def write_report(run: Run, folder: Path) -> None:
     save_run(run, folder / RUN_FILE)
-    for text_format in FORMATS.values():
-        write_atomically(folder / text_format.file_name, text_format.render(run))
+    for name, text_format in FORMATS.items():
+        if name != "processes" or any(result.processes for result in run.results):
+            write_atomically(folder / text_format.file_name, text_format.render(run))
     stems = file_stems(result.name for result in run.results)
     for stem, result in zip(stems, run.results, strict=True):
         for image_format in ("png", "svg") if len(result.samples) > 1 else ():

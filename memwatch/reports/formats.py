@@ -23,5 +23,6 @@ FORMATS = {
     "github": Format("annotations.txt", "annotations", "render_annotations"),
     "junit": Format("junit.xml", "junit", "render_junit"),
     "csv": Format("samples.csv", "samples_csv", "render_csv"),
+    "processes": Format("processes.csv", "samples_csv", "render_processes_csv"),
 }
 RUN_FILE = "run.json"

@@ -6,7 +6,7 @@ import functools
 import jinja2
 
 from memwatch.model import Result, Run
-from memwatch.reports import bisect_wording, wording
+from memwatch.reports import bisect_wording, process_curves, wording
 from memwatch.reports.bisect_chart import render_rates
 from memwatch.reports.chart import render_chart
 from memwatch.reports.text import printable
@@ -20,6 +20,7 @@ def render_html(run: Run) -> str:
         wording=wording,
         chart=_chart_address,
         counted=counted,
+        process_curves=process_curves,
         bisect_wording=bisect_wording,
         rates_chart=lambda bisect: _address(render_rates(bisect)),
     )

@@ -61,7 +61,7 @@ def _process_rows(status: JobStatus) -> Iterator[list[str]]:
     running = [process for process in result.processes if process.ending is None]
     for process in sorted(running, key=lambda p: (p.too_short, WORST_FIRST.index(p.verdict))):
         if samples := status.samples.get(process.pid):
-            name = f"{one_line(process.role, _LONGEST_NAME)} {process.pid}"
+            name = f"{one_line(process.name or process.role, _LONGEST_NAME)} {process.pid}"
             verdict = "too short" if process.too_short else process.verdict
             yield _row(name, verdict, _rate(process), samples, process.diagnosis)
     if not result.processes and (samples := status.samples.get(0)):

@@ -1,11 +1,13 @@
 """Pieces of text that every format uses. Users' text is made safe here."""
 
+import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 BARS = "▁▂▃▄▅▆▇█"
+_MOST_LISTED = 4
 _SUSPECT = re.compile(r"[^\x20-\x7e\n]")
 # Controls, direction overrides, lone surrogates, non-characters, and line separators.
 _UNPRINTABLE = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
@@ -33,6 +35,24 @@ def one_line(text: str, longest: int | None = None) -> str:
     if longest and len(line) > longest:
         return f"{line[: longest // 3]}…{line[longest // 3 + 1 - longest :]}"
     return line
+
+
+def listed(words: Sequence[str]) -> str:
+    """The first few, and the count of the others."""
+    more = len(words) - _MOST_LISTED
+    return ", ".join(words[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def spans(numbers: Iterable[int]) -> str:
+    """Such as `0-2, 4-63`."""
+    runs = itertools.groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
+    ends = [[number for _, number in run] for _, run in runs]
+    return listed([f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in ends])
+
+
+def spreadsheet_cell(text: str) -> str:
+    line = one_line(text)
+    return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line  # not a formula
 
 
 def _spelled_out(character: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from memwatch.judge.conclusion import conclude
+from memwatch.judge.daemons import for_a_daemon, is_excluded
 from memwatch.judge.early import EarlyVerdicts, judge_early
 from memwatch.judge.loops import judge_loop
 from memwatch.model import Result, Run
@@ -143,7 +144,15 @@ class JobSession:
         self, loop: LoopRecord, event: Sampled | Explained | Capped
     ) -> ExplainRequest | None:
         journal, tolerance = self.journal.part_of(event), self._options.tolerance
+        child = self.journal.children.get(event.process)
+        started = child.started if child else self.journal.first_process
+        if is_excluded(self.journal, started):
+            return None
         verdicts, key = judge_early(journal, loop, tolerance), (event.process, event.loop)
+        if verdicts and started and started.identity.is_daemon:
+            verdicts = verdicts if for_a_daemon(verdicts.suspected, started).forecast else None
+        if verdicts and started and started.identity.is_shared:  # the growth may be another job's
+            verdicts = verdicts._replace(doubt="other jobs' tasks run in this worker too")
         if not (verdicts and verdicts.certain) and self.alerts.is_standing(key):
             self.alerts.reconsider(key, judge_loop(journal, loop, tolerance))
         if verdicts is None and key not in self._states:

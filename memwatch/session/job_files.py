@@ -1,11 +1,21 @@
 """Checking the files that a watched job will write, before the job starts."""
 
+import os
+import re
+import socket
+import time
 from pathlib import Path
 
 from memwatch.errors import MemwatchError
 from memwatch.files import check_writable
 from memwatch.frameworks import registry
 from memwatch.model.options import Options
+
+
+def recording_in(folder: Path) -> Path:
+    """A name of its own for each watcher. Containers can share both a host name and a pid."""
+    host = re.sub(r"[^\w.-]", "_", socket.gethostname())
+    return folder / f"{host}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}.jsonl"
 
 
 def check_job_files(options: Options) -> None:

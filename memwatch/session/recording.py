@@ -65,10 +65,13 @@ class Recording:
         if self.path is None:
             return
         try:
-            content = b"".join(map(encode_line, self.journal.events()))
-            write_atomically(self.path, content, before_replacing=self._lock.extend_to)
+            lines = list(map(encode_line, self.journal.events()))
+            write_atomically(self.path, b"".join(lines), before_replacing=self._lock.extend_to)
             self._lock.release(keeps_newest=True)
-            self._is_whole, self._until_rewrite = True, _LINES_BETWEEN_REWRITES
+            self._is_whole, self._until_rewrite = (
+                True,
+                max(_LINES_BETWEEN_REWRITES, len(lines) // 2),
+            )
         except MemwatchError as error:
             self._is_whole, self._until_rewrite = False, _LINES_BETWEEN_RETRIES
             self.journal.add(Noted(f"the recording fell behind: {error}"))

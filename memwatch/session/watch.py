@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from memwatch import clock
 from memwatch.agent.job.command import JobSetup, agent_arguments
 from memwatch.agent.job.inheritance import job_environment
 from memwatch.agent.job.script import Script
@@ -26,6 +27,7 @@ from memwatch.processes.running import RunningProcess
 from memwatch.session.recording import Recording
 from memwatch.session.subscription import Subscription
 from memwatch.session.timeline import spool_file, with_timeline
+from memwatch.sources.identities import identity_from
 from memwatch.sources.job import Handle, follow_agents
 from memwatch.sources.outside import OUTSIDE, OutsideSource, cgroup_notes
 from memwatch.sources.tree import ProcessTree
@@ -93,9 +95,12 @@ def _watch_inside(
         except OSError as error:
             raise MemwatchError(f"cannot make a temporary socket: {error}; set TMPDIR") from None
 
+        plain = [] if command else ["python", *["-m"] * script.is_module, script.target]
+        plain += script.arguments if plain else []
+
         def follow(job: JobProcess, handle: Handle) -> None:
             pid, stops = job.process.pid, options.stops_before_limit
-            tree = ProcessTree(pid, handle, limit, began, is_script=not command, stops=stops)
+            tree = ProcessTree(pid, handle, limit, began, script=plain, stops=stops)
             follow_agents(listener, job, tree, handle)
 
         name = subscription.name or " ".join(command) or script.name
@@ -146,6 +151,7 @@ def _supervise(
     variables: Mapping[str, str] | None = None,
 ) -> Run:
     began, is_kept = time.monotonic(), options.record is not None
+    started = replace(started, identity=identity_from(os.environ), calendar=clock.calendar())
     recording = Recording(started, options.record or _default_recording())
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: recording.close() if is_kept else recording.discard())

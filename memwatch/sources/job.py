@@ -3,12 +3,21 @@
 import contextlib
 import selectors
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from memwatch.channel import Channel
-from memwatch.model.events import Event, ExplainRequest, ProcessStarted, Reaped, Sampled
+from memwatch.channel import Channel, decode_line, encode_line
+from memwatch.model.events import (
+    Event,
+    ExplainRequest,
+    Identified,
+    ProcessStarted,
+    Reaped,
+    Relayed,
+    Sampled,
+    ShuttingDown,
+)
 from memwatch.processes.job import JobProcess
 from memwatch.processes.listener import Listener
 from memwatch.sources.tree import ProcessTree
@@ -23,6 +32,8 @@ class _Connection:
     channel: Channel
     process: int | None = None
     """It is known from the first event."""
+    workers: dict[str, int | None] = field(default_factory=dict)
+    """The numbers of the workers of a running cluster, if this is a driver's relay for them."""
 
 
 def follow_agents(listener: Listener, job: JobProcess, tree: ProcessTree, handle: Handle) -> None:
@@ -90,16 +101,44 @@ class _Agents:
                 self._tree.agent_left(connection.process)
 
     def _pass_on(self, connection: _Connection, event: Event) -> None:
+        if isinstance(event, Relayed):
+            self._from_worker(connection, event)
+            return
         if connection.process is None:
             started = event if isinstance(event, ProcessStarted) else None
             connection.process = self._tree.agent_joined(started)
             if connection.process is None:
                 raise ConnectionRefusedError
-        if isinstance(event, Reaped):
-            self._tree.reaped(event)
-        elif not isinstance(event, ProcessStarted):
-            if isinstance(event, Sampled) and event.room is None:
-                event = replace(event, room=self._tree.room)
-            if request := self._handle(replace(event, process=connection.process)):
-                with contextlib.suppress(ConnectionError):  # its last events are still to be read
-                    connection.channel.send(request, 0)
+        if request := self._from_process(connection.process, event):
+            _answer(connection, request)
+
+    def _from_worker(self, connection: _Connection, relayed: Relayed) -> None:
+        worker, numbers = relayed.worker, connection.workers
+        if relayed.lines is None and (number := numbers.pop(worker, None)):
+            self._tree.agent_left(number)
+        for line in (relayed.lines or "").splitlines():
+            event = decode_line(line, Event)
+            if isinstance(event, ProcessStarted) and worker not in numbers:
+                numbers[worker] = self._tree.worker_joined(event)
+            elif (number := numbers.get(worker)) and (request := self._from_process(number, event)):
+                _answer(connection, Relayed(worker, encode_line(request).decode()))
+
+    def _from_process(self, number: int, event: Event) -> ExplainRequest | None:
+        match event:
+            case Reaped():
+                self._tree.reaped(event)
+            case Identified():
+                self._tree.identify(number, event)
+            case ShuttingDown():
+                self._tree.shut_down(event.engine)
+            case Sampled():
+                room = self._tree.room_of(number, event)
+                return self._handle(replace(event, room=room, process=number))
+            case _ if not isinstance(event, ProcessStarted):
+                return self._handle(replace(event, process=number))
+        return None
+
+
+def _answer(connection: _Connection, message: object) -> None:
+    with contextlib.suppress(ConnectionError):  # its last events are still to be read
+        connection.channel.send(message, 0)

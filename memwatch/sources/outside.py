@@ -13,7 +13,7 @@ from memwatch.model import FEWEST_EPOCHS, Instrument, Sample
 from memwatch.model.events import Event, Limit, LoopEnded, LoopStarted, Noted, Sampled
 from memwatch.model.log_findings import GIVEN
 from memwatch.probes.limits import membership_of, sees_cgroup
-from memwatch.probes.process import family, open_descriptors, read_each, read_process
+from memwatch.probes.process import family, open_descriptors, private_bytes, read_each, read_process
 from memwatch.probes.room import LimitGuard, room_left
 from memwatch.units import format_size
 
@@ -55,6 +55,8 @@ class OutsideSource:
         self._first_seen = self._began = time.monotonic()
         self._libraries = 0
         self._alone: psutil.Process | None = None
+        self.leaves_out_shared_pages = False
+        """For a daemon such as the raylet, which maps the objects that other processes own."""
 
     def follow(self, wait: Callable[[float], bool]) -> None:
         """`wait` lets that many seconds pass, and returns whether to go on."""
@@ -75,6 +77,8 @@ class OutsideSource:
             if not self._is_due(now, lambda: [process]):
                 return psutil.pid_exists(self._pid)
             rss, times = process.memory_info().rss, process.cpu_times()
+            if self.leaves_out_shared_pages:
+                rss = private_bytes(process)
             if not (rss and process.is_running()):
                 return False
             sample = Sample(

@@ -15,7 +15,8 @@ _STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "star
 def job_environment(setup: JobSetup, search_path: list[str], folder: Path) -> dict[str, str]:
     """memwatch's own environment with both variables. It writes a file into the folder."""
     triggers = " ".join(sorted({*frameworks.BY_MODULE, *engines.PACKAGES}))
-    lines = [triggers, " ".join(engines.DAEMONS), encode_line(setup).decode().strip(), *search_path]
+    skipped = map(" ".join, (engines.HELPERS, engines.DAEMON_SCRIPTS))
+    lines = [triggers, *skipped, encode_line(setup).decode().strip(), *search_path]
     file = folder / "setup"
     file.write_bytes(os.fsencode("\n".join(lines)))
     python_path = os.pathsep.join(filter(None, (_STARTUP_FOLDER, os.environ.get("PYTHONPATH"))))

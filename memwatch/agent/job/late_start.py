@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from memwatch.agent.job.imports import ImportHook
 
 SETUP_VARIABLE = "MEMWATCH_JOB"
-"""It names a file with a line each for the triggers, daemons and setup, then the search path."""
+"""It names a file with lines for the triggers, helpers, daemons, setup and search path."""
 
 _DELAY_SECONDS, _RETRY_SECONDS = 1.0, 0.25
 _LIBRARIES = ("psutil", "msgspec", "memray", "memwatch")
@@ -37,15 +37,16 @@ _MONKEY_PATCHERS = ("gevent", "eventlet")
 
 def prepare() -> None:
     with open(os.environ[SETUP_VARIABLE], "rb") as file:
-        triggers, daemons, setup, *search_path = os.fsdecode(file.read()).split("\n")
-    if not is_helper(sys.orig_argv, daemons.split()):
+        triggers, helpers, daemons, setup, *search_path = os.fsdecode(file.read()).split("\n")
+    is_daemon = any(word.endswith(tuple(daemons.split())) for word in sys.orig_argv[:3])
+    if not (is_daemon or is_helper(sys.orig_argv, helpers.split())):
         LateStart({*triggers.split(), *_MONKEY_PATCHERS}, setup, search_path).install()
 
 
-def is_helper(command: list[str], daemons: "Sequence[str]") -> bool:
-    """Whether memwatch itself runs this command, or it is one of an engine's own daemons."""
+def is_helper(command: list[str], helpers: "Sequence[str]") -> bool:
+    """Whether memwatch itself runs this command, or it is one of an engine's trivial helpers."""
     code = [after for flag, after in itertools.pairwise(command) if flag in ("-c", "-m")]
-    return any(name in word for word in code[:1] for name in (*_OUR_HELPERS, *daemons))
+    return any(name in word for word in code[:1] for name in (*_OUR_HELPERS, *helpers))
 
 
 class LateStart:

@@ -5,6 +5,7 @@ import fcntl
 import os
 from _thread import RLock
 from socket import socket  # gevent replaces the name in its module
+from typing import Any
 
 from memwatch.channel import Channel
 from memwatch.model.events import Event, ExplainRequest, ProcessStarted
@@ -27,12 +28,15 @@ class ChannelLink:
             self._connected().send(event, timeout=0)
 
     def requests(self) -> list[ExplainRequest]:
+        return self.received(ExplainRequest)
+
+    def received(self, kind: Any) -> list[Any]:
         with self._lock:
-            channel, requests = self._connected(), []
+            channel, messages = self._connected(), []
             channel.flush(timeout=0)
             while channel.has_message(timeout=0):
-                requests.append(channel.receive(ExplainRequest))
-            return requests
+                messages.append(channel.receive(kind))
+            return messages
 
     def flush(self) -> None:
         with self._lock, contextlib.suppress(OSError):

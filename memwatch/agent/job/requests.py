@@ -14,6 +14,8 @@ from memwatch.model.events import Routed
 
 
 class RequestCounter:
+    _UNIT = ("request", "requests")
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self.forget()
@@ -33,7 +35,7 @@ class RequestCounter:
     def begin(self) -> None:
         self._has_overlapped |= bool(self._under_way)
         self._under_way.append(None)
-        self._agent.last_request_at = self._agent.seconds
+        self._on_begin()
 
     def end(self, describe: Describe, arguments: tuple[Any, ...]) -> None:
         del self._under_way[-1:]
@@ -43,6 +45,7 @@ class RequestCounter:
             return
         try:
             loop = self._loop or self._start_loop()
+            self._on_end(loop)
             loop.is_shared |= not was_alone or self._thread != get_ident()
             if loop.is_suspected:
                 self._measure_route(loop, describe(arguments), was_alone)
@@ -51,9 +54,14 @@ class RequestCounter:
             return
         agent.count(loop)
 
+    def _on_begin(self) -> None:
+        self._agent.last_request_at = self._agent.seconds
+
+    def _on_end(self, loop: JobLoop) -> None:
+        loop.stop = _shut_down
+
     def _start_loop(self) -> JobLoop:
-        self._loop, self._thread = self._agent.new_loop("request", "requests"), get_ident()
-        self._loop.stop = _shut_down
+        self._loop, self._thread = self._agent.new_loop(*self._UNIT), get_ident()
         self._agent.join()
         return self._loop
 

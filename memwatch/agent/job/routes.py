@@ -1,4 +1,4 @@
-"""How much each of a server's routes adds to the heap, measured once a leak is suspected."""
+"""How much each route, or kind of task, adds to the heap, measured once a leak is suspected."""
 
 import re
 import time
@@ -9,7 +9,7 @@ from memwatch.model.events import RouteGain
 
 _MOST_READINGS, _MOST_SECONDS = 600, 1.0
 """Measuring ends after this many requests, or when its readings have taken this long."""
-_READINGS_PER_REPORT = 50
+_FIRST_REPORT, _READINGS_PER_REPORT = 16, 50
 _MOST_ROUTES, _LONGEST_ROUTE = 32, 120
 _OTHER_ROUTES = ""
 _IDENTIFIER = re.compile(r"(?<=/)(?!v\d+(?:/|$))[^/\d]*\d[^/]*")
@@ -31,7 +31,9 @@ class RouteMeter:
         """
         if self._readings >= _MOST_READINGS or self._seconds >= _MOST_SECONDS:
             return None
-        route = f"{method} {_IDENTIFIER.sub('*', path.partition('?')[0][:_LONGEST_ROUTE])}"
+        route = path[:_LONGEST_ROUTE]
+        if method:  # a task has only a name
+            route = f"{method} {_IDENTIFIER.sub('*', route.partition('?')[0])}"
         if route not in self._requests and len(self._requests) >= _MOST_ROUTES:
             route = _OTHER_ROUTES
         self._requests[route] += 1
@@ -39,14 +41,17 @@ class RouteMeter:
         before, self._level = self._level, self._live_bytes() if is_exact else None
         self._seconds += time.thread_time() - started if is_exact else 0
         if before is None or self._level is None:
-            return None
+            count = self._requests.total()
+            return None if count < _FIRST_REPORT or count.bit_count() > 1 else self._report()
         self._gains[route].append(self._level - before)
         self._readings += 1
-        return None if self._readings % _READINGS_PER_REPORT else self._report()
+        is_due = self._readings == _FIRST_REPORT or not self._readings % _READINGS_PER_REPORT
+        return self._report() if is_due else None
 
     def _report(self) -> list[RouteGain]:
         # The median leaves out the one request in which Python collects everyone's garbage.
+        gains = {route: sorted(self._gains[route]) for route in list(self._requests)}
         return [
-            RouteGain(route, self._requests[route], len(gains), sorted(gains)[len(gains) // 2])
-            for route, gains in list(self._gains.items())
+            RouteGain(route, self._requests[route], len(own), own[len(own) // 2] if own else 0)
+            for route, own in gains.items()
         ]

@@ -9,12 +9,14 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from memwatch.agent.job.agent import Agent
+from memwatch.agent.job.cluster_relay import ClusterRelay
 from memwatch.agent.job.command import JobSetup
+from memwatch.agent.job.engine_facts import EngineFacts
 from memwatch.agent.job.finder import LoopFinder
 from memwatch.agent.job.imports import ImportHook
 from memwatch.agent.job.link import ChannelLink
 from memwatch.agent.job.requests import RequestCounter
-from memwatch.agent.job.tasks import TaskCounter
+from memwatch.agent.job.tasks import NamedTaskCounter, TaskCounter
 from memwatch.agent.job.threads import running_threads
 from memwatch.agent.job.timer import Timer
 from memwatch.agent.peak_tracing import peak_tracer
@@ -26,6 +28,7 @@ from memwatch.frameworks import registry as frameworks
 from memwatch.hook_registry import Hooks
 from memwatch.model.events import ProcessStarted, Reaped
 from memwatch.model.processes import WORKER
+from memwatch.probes.room import find_limit
 from memwatch.probes.sharing import anonymous_resident_bytes
 
 _FORK_DELAY_SECONDS = 1.0
@@ -41,6 +44,21 @@ class WatchedProcess:
         self.imports = ImportHook()
         self._finder = LoopFinder(self.agent, self.hooks)
         self._requests, self._tasks = RequestCounter(self.agent), TaskCounter(self.agent)
+        # A tolerance that is a size has always been per call of a model, where there are such.
+        covers_calls = setup.options.tolerance.share is not None
+        self._named_tasks = NamedTaskCounter(self.agent, covers_calls=covers_calls)
+        limit, send = find_limit(setup.options.limit).bytes, self.agent.send
+        self._facts = facts = EngineFacts(send, self.hooks, limit)
+        self.agent.sampler.amend, self.address = facts.amend, setup.address
+        self.work = Work(
+            self._requests,
+            self._tasks.count,
+            self._named_tasks,
+            facts.identify,
+            send,
+            facts.add_store,
+            functools.partial(ClusterRelay, setup, self.agent),
+        )
         self._first_pid = self._pid = self._forking_pid = os.getpid()
         self._is_worker = False
 
@@ -75,7 +93,7 @@ class WatchedProcess:
         started = ProcessStarted(self._pid, role, round(born, 3), os.getppid(), inherited)
         self._link = ChannelLink(self._setup.address, started)
         self.agent.become_child(self._link, born)
-        for counter in (self._finder, self._requests, self._tasks):
+        for counter in (self._finder, self._requests, self._tasks, self._named_tasks, self._facts):
             counter.forget()
         self._add_engines(for_children=True)
         self.imports.hook_imported()
@@ -94,9 +112,8 @@ class WatchedProcess:
         Timer(self.agent, self.imports.is_importing).start()
 
     def _add_engines(self, *, for_children: bool) -> None:
-        work = Work(self._requests, self._tasks.count)
         for engine in engines.SUPPORTED:
-            hook = functools.partial(engine.hook_work, hooks=self.hooks, work=work)
+            hook = functools.partial(engine.hook_work, hooks=self.hooks, work=self.work)
             for name in engine.modules if engine.hooks_only_children == for_children else ():
                 self.imports.add(name, hook)
 
@@ -131,7 +148,8 @@ class WatchedProcess:
             peak_tracer.stop()
         if self.agent.is_active:
             # A server that is shutting down, or a pool that waits for a worker, is not held up.
-            waits = not (self._is_worker or self._requests.has_served)
+            has_served = self._requests.has_served or self._named_tasks.has_served
+            waits = not (self._is_worker or has_served)
             with contextlib.suppress(KeyboardInterrupt):  # it ends the wait for a walk
                 self.agent.close(waits=lambda: waits)
             self._link.flush()

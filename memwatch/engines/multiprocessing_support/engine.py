@@ -26,7 +26,7 @@ _NOT_TASKS = ("multiprocessing.managers", "multiprocessing.resource_sharer")
 class Multiprocessing(Engine):
     modules = ("multiprocessing.reduction",)
     hooks_only_children = True
-    daemons = (".resource_tracker",)
+    helpers = (".resource_tracker",)
 
     def role(self, code: str) -> str | None:
         return next((role for sign, role in _ROLES.items() if sign in code), None)
