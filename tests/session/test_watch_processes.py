@@ -163,10 +163,12 @@ def test_each_worker_has_its_own_verdict_line_and_holder(jobs, shared_project, k
 
 
 def test_workers_with_one_cause_share_a_row_and_a_warning(jobs):
-    *warnings, report = jobs["fork"].said.split("memwatch: leak")[1:]
+    *warnings, report = re.split("memwatch: (?:leak|growing)", jobs["fork"].said)[1:]
     (row,) = [line for line in report.splitlines() if "leak: " in line]
     assert "2 workers" in row and "per task, work.py:" in row and "held by work.kept" in row
-    assert sum("held by" in warning for warning in warnings) == 1
+    # A notice of growth is repeated once, as a leak, if the job lasts long enough for that.
+    sure = ["not called a leak yet" not in warning for warning in warnings if "held by" in warning]
+    assert sure in ([False], [True], [False, True])
 
 
 def test_a_recording_gives_the_same_processes_again(jobs, shared_project):
