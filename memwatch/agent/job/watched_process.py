@@ -157,8 +157,11 @@ class WatchedProcess:
 
 
 def home_of(setup: JobSetup) -> object:
-    """A module that is run with -m is the user's code even if it is installed. A server is not."""
+    """A module that is run with -m is the user's code even if installed. A server or launcher is not."""
     script = setup.script
-    if not script.is_module or script.target.partition(".")[0] in engines.PACKAGES:
+    if not script.is_module or script.target.partition(".")[0] in {
+        *engines.PACKAGES,
+        *frameworks.BY_MODULE,
+    }:
         return None
     return SimpleNamespace(__module__=script.target)
