@@ -187,6 +187,7 @@ def _holder_of(resource: Resource, evidence: Evidence) -> HolderEvidence | None:
         if (
             (trial and name == trial.expressions[0])
             or (entry and resource.signal in entry.signals)
+            or resource.signal == held.contents == "threads"
             or (is_allocators and is_its_library and held.lasts and (name,) not in useless)
         ):
             return held

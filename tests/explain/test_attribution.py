@@ -155,3 +155,14 @@ def test_a_job_is_given_no_command_with_a_placeholder():
     assert (
         attribute(found).leaks[0].advice.endswith("memwatch bisect 'a b.py:step' --package codec")
     )
+
+
+def test_the_registry_of_leaked_threads_is_no_second_leak():
+    found = evidence(
+        4000,
+        signal="threads",
+        python_allocations=[at(1, 4000, small=True)],
+        holders=[held("_active", 3500, 1, library="threading", contents="threads")],
+        resources=[Resource("threads", 1, line=("a.py", 2))],
+    )
+    assert summary(found) == [("_active", 1.0)]
