@@ -83,7 +83,9 @@ class Jumps:
             factor = _FLUSH_SLACK if self.is_lone(-size) else _SIMILAR
             if size <= factor * gathered + abs(self.drift[fall]):
                 found.append(fall)
-                is_partial = gathered > _FLUSH_SLACK * size
+                # What else was gathered does not count if it has stopped since, as a cache does.
+                pace = self.drift[fall:].sum() / (self._x[-1] - self._x[fall - 1])
+                is_partial = min(gathered, pace * self._x[fall]) > _FLUSH_SLACK * size
         # The samples may have begun in the middle of the first tooth.
         if found and self.sizes[falls[0]] >= _FLUSH_SLACK * self.sizes[found].min():
             found = sorted({falls[0], *found})

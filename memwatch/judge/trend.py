@@ -195,7 +195,9 @@ class _Reader:
         last = edges[first + 1]
         while first:
             slopes = self._slope(edges[first - 1], edges[first]), self._slope(edges[first], last)
-            if max(slopes) > SAME_RATE * min(slopes):
+            # A tracer's own tables make growth look faster for as long as it runs.
+            is_tracers = slopes[1] > slopes[0] and self._fit.is_traced[edges[first] + 1 :].all()
+            if max(slopes) > SAME_RATE * min(slopes) and not is_tracers:
                 break
             first -= 1
         return int(edges[first])

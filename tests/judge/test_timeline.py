@@ -149,3 +149,14 @@ def test_a_job_can_be_judged_after_any_number_of_samples(job, unit, samples):
 def test_what_is_freed_as_a_loop_ends_neither_clears_a_leak_nor_makes_one(job, rate, verdict):
     job.loop("call", range(0, 1001, 10), lambda call: (rate * call + 300 * MB) * (call < 980))
     assert job.result().verdict == verdict
+
+
+@pytest.mark.parametrize("tracer", [0, 40 * KB, 200 * KB])
+def test_a_job_that_is_killed_while_it_is_traced_still_leaks_at_its_rate(job, tracer):
+    job.loop("task", range(0, 65, 4), lambda task: 500 * KB * task, ends=False)
+    go_on(
+        job, range(70, 95, 8), lambda task: 500 * KB * task + 10 * tracer * (task - 64), tracing=1
+    )
+    result = job.result()
+    assert result.verdict == "leak"
+    assert result.bytes_per_iteration == pytest.approx(500 * KB, rel=0.05)

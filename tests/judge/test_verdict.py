@@ -199,3 +199,13 @@ def test_a_full_cache_whose_table_is_resized_once_more_is_no_leak(entries, later
         return 300 * min(i, entries) + share * 300 * entries * (i > later * entries)
 
     assert verdict_on(heap=heap).verdict in ("bounded", "inconclusive")
+
+
+@pytest.mark.parametrize("flush", [110, 128, 150])
+@pytest.mark.parametrize(("fills_at", "expected"), [(100, False), (10_000, True)])
+def test_one_flush_beside_other_growth_is_a_leak_only_if_that_goes_on(flush, fills_at, expected):
+    def heap(i):
+        return 24_000 * (i % flush) + 9_000 * min(i, fills_at)
+
+    result = judge("step", made.samples(made.even(10, 21), heap=heap), made.EXACT)
+    assert (result.verdict == "leak") == expected
