@@ -104,7 +104,8 @@ def origins_below(holder: object) -> Iterator[tuple[object, tuple[Line, ...]]]:
         # The newest items of a container are at one end or the other.
         children = gc.get_referents(value)
         for child in (*children[:_SAMPLED_ENDS], *children[-_SAMPLED_ENDS:]):
-            if id(child) not in seen and not _is_shared(child):
+            is_new_function = type(child) is types.FunctionType and _origin(child)  # as a hook is
+            if id(child) not in seen and (is_new_function or not _is_shared(child)):
                 seen.add(id(child))
                 pending.append((child, _OLD_LEVELS if stack else old_levels))
 
