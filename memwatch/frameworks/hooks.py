@@ -33,6 +33,13 @@ class TrainingPlan(NamedTuple):
     last_epoch: int | None = None
 
 
+class Trainer(NamedTuple):
+    save: Callable[[Path], None]
+    """Writes its checkpoint into an empty folder."""
+    is_learning: Callable[[], bool]
+    """It is false while the model is evaluated."""
+
+
 class Listener(Protocol):
     hooks: Hooks
 
@@ -47,8 +54,7 @@ class Listener(Protocol):
     def on_step(self, optimizer: int | None, caller: FrameType) -> None:
         """An optimizer, given by its id, takes a step. Without an id, its line stands for it."""
 
-    def on_trainer(self, what: str, caller: FrameType, save: Callable[[Path], None]) -> None:
-        """A trainer begins. `save` writes its checkpoint into an empty folder."""
+    def on_trainer(self, what: str, caller: FrameType, trainer: Trainer) -> None: ...
 
     def on_trainer_step(self, plan: Callable[[], TrainingPlan]) -> None:
         """A step is done. The plan is asked for at the first one."""
@@ -150,9 +156,10 @@ def hook_trainer(
 
     @functools.wraps(original)
     def hooked(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        finished, saves = False, functools.partial(save, self)
+        finished = False
+        trainer = Trainer(functools.partial(save, self), sys.modules["torch"].is_grad_enabled)
         try:
-            contained(listener, listener.on_trainer, what, sys._getframe(1), saves)
+            contained(listener, listener.on_trainer, what, sys._getframe(1), trainer)
             value = original(self, *args, **kwargs)
             finished = True
             return value

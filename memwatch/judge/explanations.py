@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from memwatch.judge.nesting import beside, iterations_per, shared_seconds
+from memwatch.judge.nesting import beside, finest_loop, iterations_per, shared_seconds
 from memwatch.judge.thresholds import SAME_RATE
 from memwatch.model import SIGNALS, Diagnosis, Result
 from memwatch.model.events import Explained
@@ -22,7 +22,7 @@ def explanation_of(journal: Journal, loop: LoopRecord, result: Result) -> Diagno
     for event in journal.explanations:
         is_own = (event.process, event.loop) == (loop.started.process, loop.started.loop)
         is_timely = began <= (event.seconds or 0)
-        diagnosis = event.diagnosis if is_own else _in_unit_of(loop, event, journal)
+        diagnosis = event.diagnosis if is_own else _in_unit_of(loop, result, event, journal)
         if diagnosis and journal.started.source == "job" and SIGNALS[result.signal].is_memory:
             diagnosis = _lasting_part(diagnosis, result)
         is_alike = diagnosis is not None and _has_the_rate(diagnosis, result)
@@ -76,14 +76,21 @@ def _has_the_rate(diagnosis: Diagnosis, result: Result) -> bool:
     return any(rate < SAME_RATE * now and now < SAME_RATE * rate for rate in rates)
 
 
-def _in_unit_of(loop: LoopRecord, event: Explained, journal: Journal) -> Diagnosis | None:
+def _in_unit_of(
+    loop: LoopRecord, result: Result, event: Explained, journal: Journal
+) -> Diagnosis | None:
     other = journal.loops.get((event.process, event.loop))
     if not (other and other.latest and other.pace):
         return None
     is_before_the_end = (event.seconds or 0) <= loop.period[1] + 2 * loop.pace
     if not (is_before_the_end or shared_seconds(loop, other) > other.seconds / 2):
         return None
-    scaled: Diagnosis = _scaled(event.diagnosis, iterations_per(loop, other))
+    factor, found = iterations_per(loop, other), event.diagnosis
+    traced = sum(leak.bytes_per_iteration for leak in found.leaks)
+    # A few rounds within a burst of growth give its causes and their shares, but not its rate.
+    if traced and finest_loop(journal, loop) is other:
+        factor = result.bytes_per_iteration * (found.explained_share or 1) / traced
+    scaled: Diagnosis = _scaled(found, factor)
     return scaled
 
 

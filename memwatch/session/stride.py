@@ -1,5 +1,6 @@
 """How many of a job's iterations each round of an explanation takes."""
 
+import itertools
 import math
 
 from memwatch.explain.allocations import most_iterations
@@ -9,7 +10,7 @@ from memwatch.model import Result
 ROUNDS = 5
 _SHORTEST_SECONDS, _USUAL_SECONDS, _LONGEST_SECONDS = 0.3, 2.0, 20.0
 _AGE_SHARE = 0.02
-_ON_A_RETRY = 4
+_ON_A_RETRY = _NOISE_FACTOR = 4
 _FEWEST_ITERATIONS = {"request": 25, "task": 8}
 """Requests and tasks differ from each other, so a shorter round may hold none that leaks."""
 
@@ -19,7 +20,7 @@ def choose_stride(leak: Result, attempt: int, room: float | None) -> int:
     pace, more = leak.pace, _ON_A_RETRY**attempt
     seconds = min(_USUAL_SECONDS, max(_SHORTEST_SECONDS, _AGE_SHARE * leak.samples[-1].seconds))
     fewest = _FEWEST_ITERATIONS.get(leak.unit, 1)
-    wanted = max(seconds / pace, 2 * _longest_pause_in_growth(leak), fewest) * more
+    wanted = max(seconds / pace, _iterations_that_show_growth(leak), fewest) * more
     bounds = [_LONGEST_SECONDS * more / pace, most_iterations(leak.bytes_per_iteration)]
     if leak.job and leak.job.planned:
         bounds.append((leak.job.planned - leak.iterations) / (2 * ROUNDS))
@@ -28,11 +29,15 @@ def choose_stride(leak: Result, attempt: int, room: float | None) -> int:
     return max(1, math.floor(min(wanted, *bounds)))
 
 
-def _longest_pause_in_growth(leak: Result) -> int:
+def _iterations_that_show_growth(leak: Result) -> float:
+    """More than a pause in it, and enough to outweigh buffers of a random size, as episodes are."""
     rate = next(growth.per_iteration for growth in leak.growth if growth.signal == leak.signal)
     points = [
         (sample.iteration, getattr(sample, leak.signal) or 0)
         for sample in leak.samples
         if sample.iteration >= leak.judged_from
     ]
-    return max(pauses_in_growth(points, rate), default=0)
+    falls = [before - after for (_, before), (_, after) in itertools.pairwise(points)]
+    usual_fall = sorted(falls)[len(falls) * 4 // 5] if falls else 0
+    above_the_noise = min(_NOISE_FACTOR * usual_fall / rate, leak.iterations / 2)
+    return max(2 * max(pauses_in_growth(points, rate), default=0), above_the_noise)

@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from types import FrameType
 
 from memwatch.agent.job.agent import Agent
@@ -15,7 +14,7 @@ from memwatch.agent.job.loop import JobLoop
 from memwatch.agent.job.training import OptimizerRounds, Training
 from memwatch.cells import format_place
 from memwatch.explain.user_code import shown_path
-from memwatch.frameworks.hooks import TrainingPlan
+from memwatch.frameworks.hooks import Trainer, TrainingPlan
 from memwatch.hook_registry import Hooks
 from memwatch.units import plural
 
@@ -35,12 +34,10 @@ class _Site:
 
 
 @dataclass
-class _Trainer:
-    """One run of a trainer."""
-
+class _TrainerRun:
     training: Training
     place: tuple[str, int]
-    save: Callable[[Path], None]
+    trainer: Trainer
     has_stepped: bool = False
 
 
@@ -64,7 +61,7 @@ class LoopFinder:
         self._training: Training | None = None
         self._loaders: dict[_Key, Training] = {}
         """Those whose passes are epochs, because steps were taken in them."""
-        self._trainers: dict[int, list[_Trainer]] = {}
+        self._runs: dict[int, list[_TrainerRun]] = {}
         """By thread. A callback of one trainer may run another."""
 
     def on_call(self, what: str, caller: FrameType, unit: str = "call") -> None:
@@ -85,7 +82,9 @@ class LoopFinder:
             is_new, site.loop.library_call, site.loop.within = True, None, None
         if what not in _TRAINING_CALLS:
             self._follow_library_call(site.loop, caller)
-        if is_new:
+        # A trainer counts its own steps, so the calls that are left show its evaluation alone.
+        run = None if agent.has_size_tolerance else self._run
+        if is_new or (run and run.trainer.is_learning()):
             return
         # Several calls in one loop body are one loop, which needs sampling only once.
         busiest = self._busiest or site
@@ -111,7 +110,7 @@ class LoopFinder:
 
     def on_epoch(self, data: str, caller: FrameType, left: Callable[[], float | None]) -> None:
         key = self._key(data, caller)
-        if self._trainer:
+        if self._run:
             return
         if key in self._loaders:
             self._loaders[key].epoch_ends()
@@ -125,7 +124,7 @@ class LoopFinder:
 
     def on_step(self, optimizer: int | None, caller: FrameType) -> None:
         agent = self._agent
-        if agent.is_serving or self._trainer:
+        if agent.is_serving or self._run:
             return
         key = self._key("an optimizer", caller)
         steps, is_known = self._rounds.add(optimizer or key)
@@ -146,41 +145,41 @@ class LoopFinder:
             training.steps.library_line = _line(found[1]) if found else None
         self._count_steps(training, steps)
 
-    def on_trainer(self, what: str, caller: FrameType, save: Callable[[Path], None]) -> None:
+    def on_trainer(self, what: str, caller: FrameType, trainer: Trainer) -> None:
         key = self._key(what, caller)
-        trainer = _Trainer(self._training_at(key), key[1:], save)
-        trainer.training.steps.library_line = trainer.training.epochs.library_line = key[1:]
-        self._trainers.setdefault(threading.get_ident(), []).append(trainer)
+        run = _TrainerRun(self._training_at(key), key[1:], trainer)
+        run.training.steps.library_line = run.training.epochs.library_line = run.place
+        self._runs.setdefault(threading.get_ident(), []).append(run)
 
     def on_trainer_step(self, plan: Callable[[], TrainingPlan]) -> None:
-        if not (trainer := self._trainer) or self._agent.is_serving:
+        if not (run := self._run) or self._agent.is_serving:
             return
-        training = trainer.training
-        if not trainer.has_stepped:
-            trainer.has_stepped = True
+        training = run.training
+        if not run.has_stepped:
+            run.has_stepped = True
             training.begin(plan())
-            calls = self._library_calls.get(trainer.place)
+            calls = self._library_calls.get(run.place)
             training.steps.within = training.epochs.within = calls.number if calls else None
-            self._agent.trainer = training.steps, trainer.save
+            self._agent.trainer = training.steps, run.trainer.save
             training.begin_epochs(training.planned_share_left)
         self._count_steps(training, 1)
 
     def on_trainer_epoch(self) -> None:
-        if (trainer := self._trainer) and trainer.has_stepped:
-            trainer.training.epoch_ends()
+        if (run := self._run) and run.has_stepped:
+            run.training.epoch_ends()
 
     def on_trainer_end(self, finished: bool) -> None:
-        if trainer := self._trainer:
-            self._trainers[threading.get_ident()].pop()
+        if run := self._run:
+            self._runs[threading.get_ident()].pop()
             self._agent.trainer = None
-            trainer.training.end(finished=finished)
+            run.training.end(finished=finished)
 
     def on_error(self, error: Exception) -> None:
         self._agent.give_up(error)
 
     @property
-    def _trainer(self) -> _Trainer | None:
-        running = self._trainers.get(threading.get_ident())
+    def _run(self) -> _TrainerRun | None:
+        running = self._runs.get(threading.get_ident())
         return running[-1] if running else None
 
     def _training_at(self, key: _Key) -> Training:

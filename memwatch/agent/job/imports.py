@@ -72,6 +72,14 @@ class ImportHook:
             self._hooks[name](sys.modules[name])
 
 
+def files_being_imported() -> list[str]:
+    """Each import that is under way has a lock, on whichever thread it runs."""
+    names = list(getattr(sys.modules["_frozen_importlib"], "_module_locks", ()))
+    modules = (sys.modules.get(name) for name in names if _is_being_imported(name))
+    files = (namespace(module).get("__file__") for module in modules if module is not None)
+    return [file for file in files if isinstance(file, str)]
+
+
 def _is_being_imported(name: str) -> bool:
     module: Any = sys.modules.get(name)
     spec = namespace(module).get("__spec__") if issubclass(type(module), ModuleType) else None

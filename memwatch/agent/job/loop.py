@@ -1,5 +1,6 @@
 """A job's loop as the agent sees it: its count, and whether a sample is due."""
 
+import math
 from collections.abc import Callable
 
 from memwatch.agent.schedule import Schedule
@@ -32,6 +33,9 @@ class JobLoop:
         self.library_call: Callable[[], object] | None = None
         """A weak reference to the library call in which it runs, which dies when that returns."""
         self.library_line: tuple[str, int] | None = None
+        self.counted_at = math.inf
+        self.longest_gap = 0.0
+        """The most seconds between two iterations, as between two runs of an evaluation."""
         self.is_shared = False
         """Whether several threads run it."""
         self.replaces_seconds = unit != "second"

@@ -17,7 +17,7 @@ from memwatch.agent.job.loop import JobLoop
 from memwatch.explain.allocations import RoundsEnded
 
 _LEAST_PATIENCE, _PATIENT_ITERATIONS = 10.0, 20
-"""A loop that does no iteration for both of these is taken to have ended."""
+"""A loop has ended if it rests for both of these, and for twice as long as it ever has."""
 _LONGEST_PAUSE, _PAUSE_SHARE = 0.15, 0.5
 """The job goes on after this long, or after this share of a slow iteration."""
 
@@ -30,7 +30,7 @@ class Rounds:
         self.loop, self._sleep, self._wake = loop, sleep, wake
         self.collects = False
         """Whether the job collects its garbage, on its own thread, at the end of each round."""
-        self._patience = max(_LEAST_PATIENCE, _PATIENT_ITERATIONS * pace)
+        self._patience = max(_LEAST_PATIENCE, _PATIENT_ITERATIONS * pace, 2 * loop.longest_gap)
         self._longest_pause = max(_LONGEST_PAUSE, _PAUSE_SHARE * pace)
         self._pause_at, self._pause_by = float(loop.count), math.inf
         self._resumed: threading.Event | None = None
