@@ -157,11 +157,9 @@ class WatchedProcess:
 
 
 def home_of(setup: JobSetup) -> object:
-    """A module that is run with -m is the user's code even if installed. A server or launcher is not."""
+    """A module that is run with -m is the user's code even if it is installed. An engine is not."""
     script = setup.script
-    if not script.is_module or script.target.partition(".")[0] in {
-        *engines.PACKAGES,
-        *frameworks.BY_MODULE,
-    }:
+    libraries = {*engines.PACKAGES, *frameworks.BY_MODULE}  # torchrun is a module of PyTorch's
+    if not script.is_module or script.target.partition(".")[0] in libraries:
         return None
     return SimpleNamespace(__module__=script.target)
