@@ -15,6 +15,7 @@ import click
 from memwatch.cli.address_space import load_numpy_if_limited
 from memwatch.cli.bisect_command import bisect_command
 from memwatch.cli.diagnose_command import diagnose_command
+from memwatch.cli.fix_command import fix_command
 from memwatch.cli.list_command import list_command
 from memwatch.cli.run_command import run_command
 from memwatch.cli.saved_commands import compare_command, merge_command, report_command
@@ -36,6 +37,7 @@ _OBJECTS_PER_COLLECTION = 20_000
     commands=[
         run_command,
         watch_command,
+        fix_command,
         status_command,
         soak_command,
         bisect_command,

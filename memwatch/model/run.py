@@ -9,6 +9,7 @@ from memwatch.display import notebook_html
 from memwatch.model.baseline import BaselineEntry, Comparison
 from memwatch.model.bisect import Bisect
 from memwatch.model.diagnosis import Diagnosis
+from memwatch.model.fix import Fix
 from memwatch.model.job import Call, Job, Performance, Phase, Plan
 from memwatch.model.log_findings import Forecast, LogFindings
 from memwatch.model.measurement import Cap, FittedPoint, Growth, Sample, SignalName, Verdict
@@ -160,12 +161,15 @@ class Run(Struct, frozen=True, kw_only=True):
     shard: tuple[int, int] | None = None
     comparison: Comparison | None = None
     bisect: Bisect | None = None
+    fix: Fix | None = None
     results: list[Result]
 
     @property
     def exit_code(self) -> int:
         if self.bisect:
             return 0 if self.bisect.found and not self.interrupted else EXIT_INCONCLUSIVE
+        if self.fix and self.fix.patch:
+            return 0
         codes = {result.exit_code for result in self.results}
         if self.interrupted:
             codes.add(EXIT_INCONCLUSIVE)

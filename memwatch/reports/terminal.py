@@ -11,7 +11,8 @@ from rich.text import Text
 
 from memwatch.model import SIGNALS, Plan, Result, Run
 from memwatch.model.bisect import Bisect
-from memwatch.reports import bisect_wording, wording
+from memwatch.model.fix import Fix
+from memwatch.reports import bisect_wording, fix_wording, wording
 from memwatch.reports.job_wording import plan_rows
 from memwatch.reports.log_wording import reading_rows
 from memwatch.reports.text import BARS, Row, one_line, printable, sparkline
@@ -23,6 +24,7 @@ _SPARK_LENGTH = 12
 _PIPE_WIDTH = 1000  # a log viewer wraps by itself, and grep needs whole lines
 _MOST_EPOCH_ROWS = 12
 _MOST_FIXED_EPOCH_ROWS = 30
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 STYLES = {"bad": "bold red", "wary": "yellow", "good": "green"}
 
 
@@ -45,6 +47,9 @@ def headline(result: Result) -> Text:
 def print_run(run: Run, console: Console, *, verbose: bool = False) -> None:
     if run.bisect:
         _print_bisect(run, run.bisect, console)
+        return
+    if run.fix:
+        _print_fix(run, run.fix, console)
         return
     alone = len(run.results) == 1
     _print_what_was_read(run.results, console)
@@ -88,6 +93,32 @@ def _print_bisect(run: Run, search: Bisect, console: Console) -> None:
         _print_details(result, console, epochs=False, verbose=False)
     console.print(Text(one_line(wording.outcome(run)), "bold"))
     print_rows(bisect_wording.answer_rows(search), console)
+
+
+def _print_fix(run: Run, fix: Fix, console: Console) -> None:
+    result = run.results[0]
+    if fix.patch:
+        console.print(headline(result))
+        rows = wording.detail_rows(result)
+        print_rows([row for row in rows if row.label in ("allocated at", "held by")], console)
+        console.print()
+        _print_diff(fix.patch, console)
+        console.print()
+    else:
+        _print_details(result, console, epochs=False, verbose=False)
+    console.print(Text(one_line(fix_wording.headline(run, fix)), "bold"))
+    print_rows(fix_wording.rows(fix), console)
+
+
+def _print_diff(patch: str, console: Console) -> None:
+    """A pipe gets the exact bytes, so that `git apply` takes the whole output."""
+    if not console.is_terminal and (stream := getattr(console.file, "buffer", None)):
+        console.file.flush()
+        stream.write(patch.encode(errors="surrogateescape"))
+        return
+    for line in patch.removesuffix("\n").split("\n"):
+        style = _DIFF_STYLES.get(line[:1], "")
+        console.print(Text(printable(line.removesuffix("\r")), style), soft_wrap=True)
 
 
 def _print_what_was_read(results: Sequence[Result], console: Console) -> None:

@@ -1,0 +1,228 @@
+"""The ways in which a program can depend on a container's items without naming the container."""
+
+import ast
+import re
+
+from memwatch.fix.container import Container, Write
+from memwatch.fix.edit import Cause
+from memwatch.fix.flow import assigned_values, follow, is_identified, root_of, words
+from memwatch.fix.source import (
+    Code,
+    Source,
+    Unsafe,
+    call_of,
+    call_taking,
+    enclosing,
+    function_of,
+    is_stored,
+    last_name,
+    names_in,
+    parent,
+    scope_of,
+    source_of,
+)
+
+_CONSTRUCTORS = words(
+    "list dict set bytearray collections.deque collections.defaultdict collections.OrderedDict "
+    "collections.Counter array.array queue.Queue queue.SimpleQueue io.StringIO "
+    "numpy.empty numpy.zeros numpy.array torch.empty torch.zeros torch.tensor tensorflow.zeros"
+)
+_SEE_EVERY_NAME = words(
+    "eval exec sys.modules sys._getframe inspect.currentframe inspect.stack gc.get_objects "
+    "gc.get_referrers gc.get_referents importlib.import_module __import__"
+)
+_INSIDES = words(
+    "__globals__ f_globals f_locals __closure__ __defaults__ __kwdefaults__ getclosurevars"
+)
+_SEE_EVERY_ATTRIBUTE = re.compile(
+    r"vars|getattr|getmembers|attrgetter|asdict|astuple|dump.*|.*save.*|.*serializ.*|getsizeof"
+)
+_ACT_WHEN_FREED = re.compile(
+    r"weakref|Weak[A-Z]|__del__|\bid\b|Temporary|mkdtemp|create_task|ensure_future|\bTask\b|Future|"
+    r"ctypes|CFUNCTYPE|data_ptr|\bopen\b|Popen|socket|mmap|SharedMemory|TextIOWrapper|generator"
+)
+
+
+def check_only_named_uses(cause: Cause, container: Container) -> None:
+    """Raises Unsafe unless the container's uses in the source are all that can see its items."""
+    code, name = cause.code, container.name
+    if not container.bindings:
+        raise Unsafe(f"the project does not make {name}, so other code may read it")
+    for target, value in container.bindings:
+        if not _is_new(code, value, container.depth if last_name(target) else 0):
+            raise Unsafe(f"{name} may have another name too, since it gets its value", target)
+    check_no_reflection(cause, container)
+    _check_lifetimes(cause, container)
+
+
+def check_no_reflection(cause: Cause, container: Container) -> None:
+    """Raises Unsafe if the project may reach the container without writing its name as code."""
+    code, name = cause.code, container.name
+    homes = {source_of(target) for target, _ in container.bindings}
+    for source in code.files.values():
+        if source in homes or any(home.module in source.text for home in homes):
+            _check_reflection(code, source, container, homes)
+    for source in code.mentioning(name):
+        _check_strings(source, name)
+    if any(isinstance(use, ast.Attribute) for use in container.uses):
+        _check_owners(cause, container)
+
+
+def own_writes(cause: Cause, container: Container) -> list[Write]:
+    """Without those to another object's attribute of the same name, which a library may read."""
+    classes = {enclosing(target, ast.ClassDef) for target, _ in container.bindings}
+    known = {
+        *(cause.leak.holder.path if cause.leak.holder else ()),
+        *map(last_name, filter(None, classes)),
+    }
+
+    def is_own(write: Write) -> bool:
+        variable = root_of(write.container)
+        if cause.allocates(write.statement) or not isinstance(variable, ast.Attribute):
+            return True
+        if last_name(variable.value) in ("self", "cls"):
+            return enclosing(variable, ast.ClassDef) in classes
+        return last_name(variable.value) in known
+
+    return list(filter(is_own, container.writes))
+
+
+def _is_new(code: Code, value: ast.expr | None, depth: int) -> bool:
+    """Whether it makes a plain container, to which nothing else refers."""
+    match value:
+        case ast.Constant():
+            return True
+        case ast.List(items) | ast.Set(items) | ast.Dict(_, items):
+            return not depth or all(_is_new(code, item, depth - 1) for item in items)
+        case ast.ListComp(item) | ast.SetComp(item) | ast.DictComp(_, item):
+            return not depth or _is_new(code, item, depth - 1)
+        case ast.Call(function, args, keywords):
+            name = code.library_name(function)
+            given = [*args, *(keyword.value for keyword in keywords)]
+            if name == "dataclasses.field":
+                factories = (k.value for k in keywords if k.arg == "default_factory")
+                return any(code.library_name(each) in _CONSTRUCTORS for each in factories)
+            if name == "collections.defaultdict":
+                return all(code.library_name(a) in {*_CONSTRUCTORS, "int", "float"} for a in given)
+            return name in _CONSTRUCTORS and not (depth and given)
+    return False
+
+
+def _check_reflection(code: Code, source: Source, container: Container, homes: set[Source]) -> None:
+    variables = [use for use in container.uses if isinstance(use, ast.Name)]
+    scopes = {scope_of(variable) for variable in variables}
+    is_global = any(isinstance(scope, ast.Module) for scope in scopes)
+    modules = {home.module for home in homes} | {"__main__"}
+    for node in source.nodes:
+        if not isinstance(node, ast.Name | ast.Attribute):
+            continue
+        name, call = code.library_name(node), call_of(node)
+        sees = name in _SEE_EVERY_NAME or last_name(node) in _INSIDES
+        if name == "globals" or (name in ("locals", "vars") and call and not call.args):
+            here = function_of(node) if name != "globals" else None
+            sees = here in scopes or (here or source.nodes[0]) in scopes
+        imported = source.imports.get(
+            last_name(node), last_name(node) if source not in homes else ""
+        )
+        if is_global and imported.rpartition(".")[2] in modules and node not in container.uses:
+            is_module = isinstance(node, ast.Attribute) or last_name(node) in source.imports
+            above = parent(node)
+            is_whole = not isinstance(above, ast.Attribute) or above.attr.startswith("__dict")
+            sees = sees or (is_module and is_whole and not call and not is_stored(node))
+        if sees:
+            raise Unsafe(f"{container.name} may be read through `{ast.unparse(node)}`", node)
+
+
+def _check_strings(source: Source, name: str) -> None:
+    """For `getattr`, `__all__`, `attrgetter` and templates."""
+    if not source.nodes and re.search(rf"\b{name}\b", source.text):
+        raise Unsafe(f"{source.name} mentions {name}, and cannot be parsed as Python")
+    pattern = re.compile(rf"^(\w+\.)*{name}(\.\w+)*$|\{{[^{{}}]*\.{name}\b")
+    for node in source.find(ast.Constant):
+        above, call = parent(node), call_taking(node)
+        is_key = isinstance(above, ast.Dict | ast.Subscript | ast.JoinedStr)
+        is_label = call and not re.search("attr|format|getter", last_name(call.func))
+        is_slot = "__slots__" in names_in(enclosing(node, ast.Assign) or node)
+        is_match = isinstance(node.value, str) and pattern.search(node.value)
+        if is_match and not (is_key or is_label or is_slot):
+            raise Unsafe(f"{name} may be read through its name in a string", node)
+    for pattern_node in source.find(ast.MatchClass):
+        if name in pattern_node.kwd_attrs:
+            raise Unsafe(f"{name} is read", pattern_node)
+
+
+def _check_owners(cause: Cause, container: Container) -> None:
+    """The object that has the attribute must not be saved, printed or searched as a whole."""
+    code, name = cause.code, container.name
+    classes = {c for target, _ in container.bindings if (c := enclosing(target, ast.ClassDef))}
+    starts: list[ast.AST] = []
+    for each in classes:
+        starts += [*code.references(each), *code.calls(each)]
+    family = classes | {heir for use in starts if isinstance(heir := parent(use), ast.ClassDef)}
+    family |= {
+        d
+        for c in classes
+        for base in c.bases
+        for d in code.definitions(base)
+        if isinstance(d, ast.ClassDef)
+    }
+    starts += [n for each in family for n in ast.walk(each) if last_name(n) in ("self", "cls")]
+    starts += [call for each in family for call in code.calls(each)]
+    for use in container.uses:
+        if isinstance(use, ast.Attribute) and last_name(use.value):
+            starts += code.uses(use.value)
+    for link in cause.leak.holder.path[1 : -1 - container.depth] if cause.leak.holder else ():
+        starts += [node for node in code.named(link) if isinstance(node, ast.Name | ast.Attribute)]
+    # Such an object shows its fields when it is printed, compared or unpacked.
+    bases = (last_name(base) for each in classes for base in each.bases)
+    is_record = not classes or any(each.decorator_list for each in classes)
+    is_record |= any(re.search("Tuple|^BaseModel|Struct|Namespace", base) for base in bases)
+    if is_record and any(_may_set(c, call, name) for c in classes for call in code.calls(c)):
+        raise Unsafe(f"{name} may be given to its class, and so have another name")
+    flow = follow(code, starts, "object")
+    for node in [*flow.nodes, *flow.around]:
+        above, call = parent(node), call_taking(node)
+        if (
+            call
+            and last_name(call.func) == "getattr"
+            and isinstance([*call.args, None][1], ast.Constant)
+        ):
+            continue
+        is_seen = last_name(above) in ("__dict__", "__getstate__", "__reduce__", "__getattribute__")
+        is_seen |= bool(call and _SEE_EVERY_ATTRIBUTE.fullmatch(last_name(call.func)))
+        if is_record and not call_of(node) and not is_stored(node):
+            is_seen |= node in flow.exits or bool(call and not code.definitions(call.func))
+            is_seen |= isinstance(above, ast.FormattedValue | ast.Compare | ast.BinOp)
+        if is_seen:
+            raise Unsafe(f"the object that has {name} is read as a whole", node)
+
+
+def _may_set(record: ast.ClassDef, call: ast.Call, name: str) -> bool:
+    fields = [last_name(each.target) for each in record.body if isinstance(each, ast.AnnAssign)]
+    return name in fields[: len(call.args)] or name in [keyword.arg for keyword in call.keywords]
+
+
+def _check_lifetimes(cause: Cause, container: Container) -> None:
+    """A container that is never read may still be there to keep its items alive."""
+    code = cause.code
+    values = [value for write in container.writes for value in write.values]
+    variables = [n for value in values for n in ast.walk(value) if isinstance(n, ast.Name)]
+    values += [value for variable in variables for value in assigned_values(code, variable)]
+    called = [node.func for v in values for node in ast.walk(v) if isinstance(node, ast.Call)]
+    definitions = [each for function in called for each in code.definitions(function)]
+    calls = [n.func for d in definitions for n in ast.walk(d) if isinstance(n, ast.Call)]
+    evidence = [*map(ast.unparse, [*called, *calls]), *(each.what for each in cause.leak.grows)]
+    evidence += names_in(*definitions) & {"__del__"}
+    takers = [use for variable in variables for use in code.uses(variable)]
+    evidence += [ast.unparse(call.func) for use in takers if (call := call_taking(use))]
+    evidence += [last_name(parent(use)) for use in takers if is_identified(use)]
+    for source in {*cause.sources, *map(source_of, container.uses)}:
+        evidence += [full for full in source.imports.values() if full.startswith("weakref")]
+    evidence += [
+        full
+        for d in definitions
+        for full in source_of(d).imports.values()
+        if full.startswith("weakref")
+    ]
+    if found := _ACT_WHEN_FREED.search(" ".join(evidence)):
+        raise Unsafe(f"{container.name} may be there to keep its items alive (`{found[0]}`)")

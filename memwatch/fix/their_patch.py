@@ -1,0 +1,111 @@
+"""The proof from the source for somebody else's patch, which may drop data that is needed later."""
+
+import ast
+
+from memwatch.fix.behaviour import Behaviour, differs_in
+from memwatch.fix.checks import Proposal
+from memwatch.fix.container import Container, find_container
+from memwatch.fix.edit import Cause
+from memwatch.fix.edits import copy_view, detach, limit_cache, limit_dict, trim
+from memwatch.fix.edits.drop import is_never_read
+from memwatch.fix.flow import words
+from memwatch.fix.hidden_reads import check_only_named_uses
+from memwatch.fix.patches import Contents
+from memwatch.fix.source import Unsafe, call_taking, last_name, parent, statement_of
+from memwatch.model.fix import Check
+
+_TOTALS = words("sum fsum len mean fmean max min")
+
+
+def proposal(name: str, changed: Contents, causes: list[Cause], patched: list[Cause]) -> Proposal:
+    """`patched` has the same causes, in the source as the patch leaves it."""
+    holders = [(found.name if (found := find_container(cause)) else "") for cause in causes]
+
+    def proofs(original: Behaviour, seen: Behaviour) -> list[Check]:
+        found = []
+        for holder, cause, later in zip(holders, causes, patched, strict=True):
+            try:
+                proof = proof_for(
+                    cause, later, keeps_the_values=not differs_in(holder, original, seen)
+                )
+            except Unsafe as obstacle:
+                return [Check("source", False, str(obstacle))]
+            found += [Check("source", True, proof)] if proof else []
+        return found
+
+    return Proposal([name], changed, proofs, holders)
+
+
+def proof_for(cause: Cause, patched: Cause, *, keeps_the_values: bool) -> str:
+    """What the source shows for one cause. Raises Unsafe if the patch may change a result."""
+    if edit := limit_cache.derive(cause) or limit_dict.derive(cause):
+        return edit.proof
+    old, new = find_container(cause), find_container(patched)
+    if not old:
+        return ""
+    name = old.name
+    is_total = all(write.how in ("+=", "=") for write in old.writes) and "graph" in cause.leak.keeps
+    if (
+        new
+        and _limits(new) <= _limits(old)
+        and (keeps_the_values or is_total)
+        and len(new.writes) >= len(old.writes)
+    ):
+        if "graph" in cause.leak.keeps:
+            detach.check_graph_is_unused(cause, old, may_be_shown=True)
+        elif "view of" in cause.leak.keeps:
+            copy_view.check_memory_is_not_shared(cause, old)
+        return f"the patch removes nothing from {name}"
+    if is_never_read(cause.code, old):
+        check_only_named_uses(cause, old)
+        return f"nothing in the project reads {name}"
+    totals = [
+        call
+        for read in old.reads
+        if (call := call_taking(read)) and last_name(call.func) in _TOTALS
+    ]
+    if len(totals) == len(old.reads) and not patched.code.named(name):
+        check_only_named_uses(cause, old)
+        return f"{name} was read only for totals, and the patch replaces every use of it"
+    count = trim.newest_read(cause, old)
+    kept = _stated_limit(patched, new) if new else None
+    if kept is None or kept < count:
+        raise Unsafe(f"the patch is not shown to keep the newest {count:,} items of {name}")
+    return (
+        f"the project reads only the newest {count:,} items of {name}, and the patch keeps {kept:,}"
+    )
+
+
+def _limits(container: Container) -> int:
+    """The places that can take items out of it."""
+    bounded = sum("maxlen" in ast.unparse(value) for _, value in container.bindings if value)
+    return (
+        bounded
+        + len(container.removals)
+        + len(container.bindings)
+        + sum(w.how == "=" for w in container.writes)
+    )
+
+
+def _stated_limit(cause: Cause, container: Container) -> int | None:
+    """The fewest of the newest items that its `maxlen` and its removals leave, if all are known."""
+    limits = [
+        trim.constant(cause.code, keyword.value)
+        for _, value in container.bindings
+        for keyword in getattr(value, "keywords", ())
+        if keyword.arg == "maxlen"
+    ]
+    shortened = [write.values[0] for write in container.writes if write.how == "="]
+    for node in [*map(parent, container.removals), *shortened]:
+        match node, parent(statement_of(node)):
+            case ast.Subscript(_, ast.Slice(None, end, None), ast.Del()), _:
+                limits.append(trim.from_the_end(cause.code, end))
+            case ast.Subscript(_, ast.Slice(start, None, None), ast.Load()), _:
+                limits.append(trim.from_the_end(cause.code, start))
+            case _, ast.If(ast.Compare(_, [ast.Gt()], [most])) | ast.While(
+                ast.Compare(_, [ast.Gt()], [most])
+            ) if ast.unparse(statement_of(node)).endswith((".pop(0)", ".popleft()", "[0]")):
+                limits.append(trim.constant(cause.code, most))
+            case _:
+                return None
+    return None if None in limits else min(filter(None, limits), default=None)
