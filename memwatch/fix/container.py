@@ -13,7 +13,9 @@ from memwatch.fix.source import (
     argument_for,
     call_of,
     call_taking,
+    default_of,
     function_of,
+    is_field,
     is_stored,
     is_within,
     last_name,
@@ -225,7 +227,7 @@ def _write(node: ast.AST, container: Container) -> Write | None:
             return Write(statement, node, "nested", [value])
         case ast.AugAssign(target, _, value) if target is node:
             return Write(statement, node, "+=", [value])
-        case ast.Assign([target], value) if target is node:
+        case ast.Assign([target], value) if target is node and not is_field(node):
             if any(is_within(use, value) for use in container.uses):
                 return Write(statement, node, "=", [value])
     return None
@@ -244,11 +246,4 @@ def _default_if_never_given(code: Code, parameter: ast.arg) -> ast.expr | None:
     function = function_of(parameter)
     if not function or any(argument_for(call, parameter) for call in code.calls(function)):
         return None
-    arguments = function.args
-    positional = [*arguments.posonlyargs, *arguments.args][::-1]
-    pairs = zip(
-        [*arguments.kwonlyargs, *positional],
-        [*arguments.kw_defaults, *arguments.defaults[::-1]],
-        strict=False,
-    )
-    return dict(pairs).get(parameter)
+    return default_of(parameter)

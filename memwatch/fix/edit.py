@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from memwatch.fix.source import Code, Node, Source, line_of, names_in, source_of
+from memwatch.fix.source import Code, Node, Source, last_name, line_of, source_of
 from memwatch.model import Leak
 
 ORIGINAL = "_ORIGINAL_"
@@ -58,6 +58,7 @@ class Cause:
 
 def unused_name(wanted: str, near: ast.AST) -> str:
     source = source_of(near)
-    taken = names_in(source.nodes[0]) | source.imports.keys()
+    taken = {last_name(node) for node in source.nodes if not isinstance(node, ast.Attribute)}
+    taken |= source.imports.keys()
     numbered = (f"{wanted}_{number}" for number in itertools.count(2))
     return next(name for name in itertools.chain([wanted], numbered) if name not in taken)

@@ -1,6 +1,7 @@
 """Where a value can go in the project's source, and what is done to it there."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
@@ -11,10 +12,12 @@ from memwatch.fix.source import (
     ancestors,
     call_of,
     call_taking,
+    default_of,
     is_stored,
     last_name,
     method_called_on,
     parent,
+    source_of,
 )
 
 Reach = Literal["object", "parts", "results"]
@@ -32,14 +35,15 @@ _WRITE_TO_AN_ARGUMENT = words(
     "copyto shuffle put place putmask fill_diagonal at readinto recv_into setattr setitem next "
     "heappush heappop heapify insort"
 )
+_WRITE_OUT = re.compile("print|save|dump|write|plot|show|hist|scatter|assert|log|info|debug|warn")
 _PLAIN_VALUES = words(
     "len float int bool round str repr isinstance item tolist shape dtype ndim size numel nbytes"
 )
 _NO_GRAPH = words("detach numpy data argmax argmin")
 _NEW_OBJECTS = words("copy clone astype sum mean std var max min tobytes join format count index")
-_SAME_OBJECTS = words(
+SAME_OBJECTS = words(
     "list tuple dict zip enumerate sorted reversed iter next max min memoryview asarray as_tensor "
-    "from_numpy frombuffer reshape ravel squeeze transpose split partial"
+    "from_numpy frombuffer reshape ravel squeeze transpose split partial wait"
 )
 
 
@@ -78,6 +82,11 @@ def is_written(node: ast.AST) -> bool:
         return True
     if call:
         name = last_name(call.func)
+        # A library's function whose result is not used is called for what it changes.
+        owner = getattr(call.func, "value", None)
+        is_imported = owner and ast.unparse(owner).partition(".")[0] in source_of(node).imports
+        if is_imported and isinstance(parent(call), ast.Expr) and not _WRITE_OUT.search(name):
+            return True
         return name in _WRITE_TO_AN_ARGUMENT or (name.endswith("_") and call.args[:1] == [node])
     if method and "inplace" in (keyword.arg for keyword in getattr(parent(above), "keywords", ())):
         return True
@@ -143,6 +152,11 @@ def _next(code: Code, place: Place, reach: Reach, exits: list[ast.AST]) -> Itera
                 exits.append(node)
             depth += isinstance(above, ast.Yield)
             yield from ((call_of(use) or use, depth) for use in references)
+        case ast.arguments():  # it is a default
+            for parameter in (p for p in (*above.args, *above.kwonlyargs) if default_of(p) is node):
+                yield from ((use, depth) for use in code.uses(parameter))
+        case ast.BinOp(ast.Constant(str()), ast.Mod()):
+            pass
         case ast.BinOp() | ast.UnaryOp() if depth or reach == "results":
             yield above, depth
         case ast.IfExp(test=test) if test is node:
@@ -168,7 +182,7 @@ def _through_call(code: Code, place: Place, call: ast.Call, reach: Reach) -> Ite
         yield call, depth + 1
     elif name in _PLAIN_VALUES or (parameters and isinstance(call.func, ast.Name)):
         pass
-    elif name in _SAME_OBJECTS:
+    elif name in SAME_OBJECTS or (reach == "object" and name in ("copy", "deepcopy")):
         yield call, depth - (name in ("next", "max", "min"))
     elif reach == "results":
         yield call, 0

@@ -51,6 +51,10 @@ def check_only_named_uses(cause: Cause, container: Container) -> None:
     for target, value in container.bindings:
         if not _is_new(code, value, container.depth if last_name(target) else 0):
             raise Unsafe(f"{name} may have another name too, since it gets its value", target)
+    if any(write.how == "nested" for write in container.writes):
+        for write in container.writes:
+            if write.how != "nested" and not all(_is_new(code, v, 0) for v in write.values):
+                raise Unsafe(f"an item of {name} may have another name too", write.statement)
     check_no_reflection(cause, container)
     _check_lifetimes(cause, container)
 
@@ -60,7 +64,9 @@ def check_no_reflection(cause: Cause, container: Container) -> None:
     code, name = cause.code, container.name
     homes = {source_of(target) for target, _ in container.bindings}
     for source in code.files.values():
-        if source in homes or any(home.module in source.text for home in homes):
+        if source in homes or any(
+            re.search(rf"\b{re.escape(home.module)}\b", source.text) for home in homes
+        ):
             _check_reflection(code, source, container, homes)
     for source in code.mentioning(name):
         _check_strings(source, name)
@@ -120,7 +126,10 @@ def _check_reflection(code: Code, source: Source, container: Container, homes: s
         sees = name in _SEE_EVERY_NAME or last_name(node) in _INSIDES
         if name == "globals" or (name in ("locals", "vars") and call and not call.args):
             here = function_of(node) if name != "globals" else None
-            sees = here in scopes or (here or source.nodes[0]) in scopes
+            is_imported = any(
+                f.endswith((f".{container.name}", ".*")) for f in source.imports.values()
+            )
+            sees = (here or source.nodes[0]) in scopes or (is_imported and not here)
         imported = source.imports.get(
             last_name(node), last_name(node) if source not in homes else ""
         )
@@ -180,6 +189,11 @@ def _check_owners(cause: Cause, container: Container) -> None:
     if is_record and any(_may_set(c, call, name) for c in classes for call in code.calls(c)):
         raise Unsafe(f"{name} may be given to its class, and so have another name")
     flow = follow(code, starts, "object")
+    for node in flow.nodes:  # an object that has it as an attribute is saved with it
+        if isinstance(node, ast.Attribute) and is_stored(node) and last_name(node.value):
+            outer = enclosing(node, ast.ClassDef)
+            starts += [*code.uses(node.value), *(code.calls(outer) if outer else ())]
+    flow = flow if is_record else follow(code, starts, "object")
     for node in [*flow.nodes, *flow.around]:
         above, call = parent(node), call_taking(node)
         if (

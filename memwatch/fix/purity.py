@@ -9,6 +9,7 @@ from memwatch.fix.source import (
     Function,
     Unsafe,
     call_of,
+    call_taking,
     function_of,
     is_stored,
     is_within,
@@ -33,19 +34,21 @@ _LIBRARIES = re.compile(
     r"jax)\..*|functools\.reduce|copy\.(deep)?copy|os\.path\.(join|basename|dirname|splitext)"
 )
 _IMPURE_IN_LIBRARIES = re.compile(
-    r"rand|rng|seed|shuffle|normal$|multinomial|bernoulli|poisson|dropout|load$|load[tz_]|save|"
+    r"rand|rng|seed|shuffle|normal$|multinomial|bernoulli|poisson|dropout|rrelu|gumbel|"
+    r"load$|load[tz_]|save|"
     r"dump$|file|fromtxt|memmap|print|empty|\.set|\.get|\.(io|data|nn\.[A-Z]|keras|cuda|optim|"
     r"autograd|distributed|summary|hub|stats)|Variable|timestamp|copyto|\.put|_$|function|compile"
 )
 _METHODS = words(
     "lower upper strip lstrip rstrip split rsplit splitlines join replace startswith endswith "
-    "encode decode format title casefold find count index isdigit isalpha isalnum isspace zfill "
-    "ljust rjust center translate removeprefix removesuffix capitalize hexdigest digest "
-    "to_bytes bit_length keys values items get copy most_common findall match search sub group "
-    "groups item tolist numpy detach clone cpu to float double long astype reshape view flatten "
-    "ravel squeeze unsqueeze transpose sum mean std var max min argmax argmin abs pow sqrt exp log "
-    "norm dot round clip clamp cumsum repeat tobytes any all size tanh sin cos"
+    "format title casefold isdigit isalpha isalnum isspace zfill ljust rjust center removeprefix "
+    "removesuffix capitalize hexdigest digest to_bytes bit_length copy most_common findall sub "
+    "group groups item tolist numpy detach clone cpu to float double long astype reshape view "
+    "flatten ravel squeeze unsqueeze transpose sum mean std var max min argmax argmin abs pow sqrt "
+    "exp norm dot round clip clamp cumsum repeat tobytes any all size tanh sin cos"
 )
+_LOOK_UP = words("get keys values items find count index match search encode decode translate")
+"""A text or a dict has these, but so does a queue, a model or a database's client."""
 _SEEDED = words("numpy.random.default_rng numpy.random.RandomState random.Random")
 
 
@@ -56,8 +59,23 @@ def is_pure_call(code: Code, call: ast.Call) -> bool:
     if name := code.library_name(call.func):
         is_known = _LIBRARIES.fullmatch(name) and not _IMPURE_IN_LIBRARIES.search(name)
         return name in _BUILTINS or name == "re.compile" or bool(is_known)
-    is_method = isinstance(call.func, ast.Attribute) and not code.definitions(call.func)
-    return is_method and last_name(call.func) in _METHODS
+    if not isinstance(call.func, ast.Attribute) or code.definitions(call.func):
+        return False
+    if call.func.attr not in _LOOK_UP:
+        return call.func.attr in _METHODS
+    receiver = root_of(call.func.value)
+    if not isinstance(receiver, ast.Name | ast.Attribute):
+        return True
+    values = assigned_values(code, receiver)
+    calls = (each for value in values for each in ast.walk(value) if isinstance(each, ast.Call))
+    is_plain = all(
+        code.library_name(c.func) in _CONSUMING
+        or (code.library_name(c.func) and is_pure_call(code, c))
+        or last_name(c.func) in _METHODS
+        for c in calls
+    )
+    is_argument = any(isinstance(use, ast.arg) for use in code.uses(receiver))
+    return is_plain and (bool(values) or (is_argument and call.func.attr != "get"))
 
 
 def check_repeatable(code: Code, function: Function, cache: list[ast.AST]) -> None:
@@ -100,6 +118,9 @@ def _check_pure(
             continue
         if isinstance(node, ast.Global | ast.Nonlocal | ast.Yield | ast.YieldFrom | ast.Await):
             raise refuse("it keeps state between calls", node)
+        if isinstance(node, ast.Name) and call_taking(node):  # as in `sorted(words, key=rank)`
+            for given in (each for each in code.definitions(node) if isinstance(each, Function)):
+                _check_pure(code, given, [], [*stack, function])
         if isinstance(node, ast.Call):
             callees = code.definitions(node.func)
             for callee in callees:
@@ -164,8 +185,8 @@ def _may_change(code: Code, node: ast.AST, function: Function) -> bool:
 
 def _has_state(value: ast.expr) -> bool:
     """An iterator changes when it is read, and a model's weights when it is trained."""
-    called = (ast.unparse(node.func) for node in ast.walk(value) if isinstance(node, ast.Call))
-    pattern = r"\b(iter|open|count|cycle|Variable|Parameter|nn|keras)\b"
+    called = (ast.unparse(node) for node in ast.walk(value) if isinstance(node, ast.Call))
+    pattern = r"\b(iter|open|count|cycle|Variable|Parameter|requires_grad_?|nn|keras)\b"
     return isinstance(value, ast.GeneratorExp) or any(re.search(pattern, each) for each in called)
 
 

@@ -73,7 +73,7 @@ class Code:
 
     def __init__(self, contents: Mapping[str, bytes]) -> None:
         self.files = {name: Source(name, content) for name, content in contents.items()}
-        self._modules = {""} | {
+        self._modules = {"", "__main__"} | {
             part for name in contents for part in PurePosixPath(name).with_suffix("").parts
         }
         self._named: dict[str, list[ast.AST]] = {}
@@ -109,8 +109,7 @@ class Code:
             return [
                 use
                 for use in self.named(name)
-                if (isinstance(use, ast.Attribute) and not self.library_name(use))
-                or (isinstance(use, ast.Name) and isinstance(scope_of(use), ast.ClassDef))
+                if (isinstance(use, ast.Attribute) and not self.library_name(use)) or is_field(use)
             ]
         scope = scope_of(node)
         if isinstance(scope, ast.Module):
@@ -175,7 +174,7 @@ class Code:
                 else:
                     is_same = (
                         isinstance(use, ast.Attribute)
-                        and source_of(use) is not source
+                        and (source_of(use) is not source or last_name(use.value) in source.imports)
                         and last_name(use.value) not in ("self", "cls")
                         and not self.library_name(use)
                     )
@@ -285,6 +284,19 @@ def argument_for(call: ast.Call, parameter: ast.arg) -> ast.expr | None:
         if receiving is parameter or isinstance(given, ast.Starred):
             return given
     return next((k.value for k in call.keywords if k.arg in (parameter.arg, None)), None)
+
+
+def default_of(parameter: ast.arg) -> ast.expr | None:
+    arguments = parent(parameter)
+    assert isinstance(arguments, ast.arguments)
+    parameters = [*arguments.kwonlyargs, *[*arguments.posonlyargs, *arguments.args][::-1]]
+    defaults = [*arguments.kw_defaults, *arguments.defaults[::-1]]
+    return dict(zip(parameters, defaults, strict=False)).get(parameter)
+
+
+def is_field(node: ast.AST) -> bool:
+    """Whether it is a name of a class's body."""
+    return isinstance(node, ast.Name) and isinstance(scope_of(node), ast.ClassDef)
 
 
 def scope_of(node: ast.AST) -> ast.AST:

@@ -8,10 +8,18 @@ from memwatch.fix.container import Container, find_container
 from memwatch.fix.edit import Cause
 from memwatch.fix.edits import copy_view, detach, limit_cache, limit_dict, trim
 from memwatch.fix.edits.drop import is_never_read
-from memwatch.fix.flow import words
+from memwatch.fix.flow import ADDING, words
 from memwatch.fix.hidden_reads import check_only_named_uses
 from memwatch.fix.patches import Contents
-from memwatch.fix.source import Unsafe, call_taking, last_name, parent, statement_of
+from memwatch.fix.source import (
+    Code,
+    Unsafe,
+    ancestors,
+    call_taking,
+    last_name,
+    parent,
+    statement_of,
+)
 from memwatch.model.fix import Check
 
 _TOTALS = words("sum fsum len mean fmean max min")
@@ -43,15 +51,10 @@ def proof_for(cause: Cause, patched: Cause, *, keeps_the_values: bool) -> str:
     old, new = find_container(cause), find_container(patched)
     if not old:
         return ""
-    name = old.name
-    is_total = all(write.how in ("+=", "=") for write in old.writes) and "graph" in cause.leak.keeps
-    if (
-        new
-        and _limits(new) <= _limits(old)
-        and (keeps_the_values or is_total)
-        and len(new.writes) >= len(old.writes)
-    ):
-        if "graph" in cause.leak.keeps:
+    name, has_graph = old.name, "graph" in cause.leak.keeps
+    is_total = has_graph and all(write.how in ("+=", "=") for write in old.writes)
+    if new and _keeps_as_many(old, new) and (keeps_the_values or is_total):
+        if has_graph:
             detach.check_graph_is_unused(cause, old, may_be_shown=True)
         elif "view of" in cause.leak.keeps:
             copy_view.check_memory_is_not_shared(cause, old)
@@ -59,32 +62,41 @@ def proof_for(cause: Cause, patched: Cause, *, keeps_the_values: bool) -> str:
     if is_never_read(cause.code, old):
         check_only_named_uses(cause, old)
         return f"nothing in the project reads {name}"
-    totals = [
-        call
-        for read in old.reads
-        if (call := call_taking(read)) and last_name(call.func) in _TOTALS
-    ]
-    if len(totals) == len(old.reads) and not patched.code.named(name):
+    takers = [last_name(call.func) if (call := call_taking(r)) else "" for r in old.reads]
+    if not new and _TOTALS.issuperset(takers) and _only_adds_numbers(cause, patched, name):
         check_only_named_uses(cause, old)
         return f"{name} was read only for totals, and the patch replaces every use of it"
     count = trim.newest_read(cause, old)
     kept = _stated_limit(patched, new) if new else None
     if kept is None or kept < count:
         raise Unsafe(f"the patch is not shown to keep the newest {count:,} items of {name}")
-    return (
-        f"the project reads only the newest {count:,} items of {name}, and the patch keeps {kept:,}"
-    )
+    return f"the project reads only the newest {count:,} items of {name}, and they are kept"
 
 
-def _limits(container: Container) -> int:
-    """The places that can take items out of it."""
-    bounded = sum("maxlen" in ast.unparse(value) for _, value in container.bindings if value)
-    return (
-        bounded
-        + len(container.removals)
-        + len(container.bindings)
-        + sum(w.how == "=" for w in container.writes)
-    )
+def _keeps_as_many(old: Container, new: Container) -> bool:
+    """Whether it is added to under the same conditions, and nothing new takes items out."""
+
+    def ways(container: Container) -> list[object]:
+        made = [
+            ast.unparse(value) for _, value in container.bindings if isinstance(value, ast.Call)
+        ]
+        around = [
+            [type(a) for a in ancestors(w.statement) if isinstance(a, ast.If | ast.For | ast.While)]
+            for w in container.writes
+        ]
+        counts = map(len, (container.removals, container.bindings, container.reads))
+        return [made, around, [write.how for write in container.writes], *counts]
+
+    return ways(old) == ways(new)
+
+
+def _only_adds_numbers(cause: Cause, patched: Cause, name: str) -> bool:
+    """Whether the container is gone, and no other has taken its place."""
+
+    def additions(code: Code) -> int:
+        return sum(len(code.named(method)) for method in ADDING)
+
+    return not patched.code.named(name) and additions(patched.code) < additions(cause.code)
 
 
 def _stated_limit(cause: Cause, container: Container) -> int | None:
@@ -95,7 +107,7 @@ def _stated_limit(cause: Cause, container: Container) -> int | None:
         for keyword in getattr(value, "keywords", ())
         if keyword.arg == "maxlen"
     ]
-    shortened = [write.values[0] for write in container.writes if write.how == "="]
+    shortened = [write.values[0] for write in container.writes if write.how in ("=", "item")]
     for node in [*map(parent, container.removals), *shortened]:
         match node, parent(statement_of(node)):
             case ast.Subscript(_, ast.Slice(None, end, None), ast.Del()), _:

@@ -44,6 +44,8 @@ def derive(cause: Cause) -> Edit | None:
             obstacles.append(obstacle)
     if obstacles and not changes:
         raise obstacles[0]
+    for use in code.named("all_tasks") if changes else ():
+        raise Unsafe("the program looks at all its tasks", use)
     proof = "the task only waits, and nothing uses it after its function"
     return Edit("cancel the task that is left waiting", changes, proof)
 

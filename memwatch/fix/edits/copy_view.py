@@ -5,7 +5,15 @@ from collections.abc import Iterator
 
 from memwatch.fix.container import Container, find_container, kept_values
 from memwatch.fix.edit import ORIGINAL, Cause, Change, Edit
-from memwatch.fix.flow import assigned_values, follow, is_identified, is_written, root_of
+from memwatch.fix.flow import (
+    SAME_OBJECTS,
+    assigned_values,
+    follow,
+    is_identified,
+    is_written,
+    root_of,
+    words,
+)
 from memwatch.fix.hidden_reads import check_no_reflection
 from memwatch.fix.source import (
     Code,
@@ -15,6 +23,7 @@ from memwatch.fix.source import (
     function_of,
     is_stored,
     is_within,
+    last_name,
     line_of,
     own_nodes,
     scope_of,
@@ -28,6 +37,10 @@ _COPIES = {
     "the chunk that it was cut from": f"{ORIGINAL}.copy()",
     "the buffer that it is a view of": f"memoryview(bytes({ORIGINAL}))",
 }
+_MAKE_VIEWS = SAME_OBJECTS | words(
+    "view detach numpy cpu to float flatten permute unsqueeze narrow select expand chunk unbind "
+    "diagonal swapaxes to_numpy head tail contiguous"
+)
 
 
 def derive(cause: Cause) -> Edit | None:
@@ -69,35 +82,36 @@ def _origins(
     code: Code, value: ast.AST, moment: ast.AST, seen: set[ast.AST]
 ) -> Iterator[tuple[ast.AST, ast.AST]]:
     """Each variable that a view may be cut from, and where in its function the view is kept."""
-    variable = root_of(value)
-    if isinstance(variable, ast.Call) or (
-        isinstance(value, ast.Call) and code.library_name(variable)
-    ):
-        for argument in value.args[:1] if isinstance(value, ast.Call) else ():
-            yield from _origins(code, argument, moment, seen)
+    match value:
+        case ast.Call(function, args) if code.library_name(function):
+            inner = args[:1] if last_name(function) in SAME_OBJECTS else []
+        case ast.Call(ast.Attribute(_, method)) if method not in _MAKE_VIEWS:
+            inner = []
+        case (
+            ast.Call(ast.Attribute(owner))
+            | ast.Subscript(owner)
+            | ast.Attribute(owner, "T" | "data" | "iloc" | "loc" | "values")
+        ):
+            inner = [owner]
+        case ast.Call(_, args) | ast.Tuple(args):
+            inner = args
+        case _:
+            inner = []
+    for each in inner:
+        yield from _origins(code, each, moment, seen)
+    if not isinstance(value, ast.Name | ast.Attribute) or inner or value in seen:
         return
-    if not isinstance(variable, ast.Name | ast.Attribute) or variable in seen:
-        return
-    uses = code.uses(variable)
+    variable, uses = value, code.uses(value)
     seen.update(uses)
     yield variable, moment
-    if isinstance(variable, ast.Attribute) and variable.attr in (
-        "T",
-        "data",
-        "iloc",
-        "loc",
-        "values",
-        "real",
-    ):
-        yield from _origins(code, variable.value, moment, seen)
     for given in assigned_values(code, variable):
         yield from _origins(code, given, moment, seen)
     for use in uses:
         loop = next((a for a in ancestors(use) if isinstance(a, ast.For | ast.comprehension)), None)
         if loop and is_within(use, loop.target):
             yield from _origins(code, loop.iter, moment, seen)
-        if isinstance(use, ast.arg) and (function := function_of(use)):
-            for call in code.calls(function):
+        if isinstance(use, ast.arg) and (taker := function_of(use)):
+            for call in code.calls(taker):
                 if passed := argument_for(call, use):
                     yield from _origins(code, passed, call, seen)
 

@@ -57,6 +57,8 @@ def check_graph_is_unused(
             continue
         # A tensor's repr names its grad_fn. A format such as `.3f` shows only the number.
         is_formatted = isinstance(above, ast.FormattedValue) and not above.format_spec
+        if isinstance(above, ast.BinOp) and isinstance(above.left, ast.Constant):
+            is_formatted = bool(re.search("%[sr]", str(above.left.value)))
         is_shown = call and _SHOW_THE_GRAPH.fullmatch(asked) and _shows_repr(call, node)
         if is_formatted or is_shown:
             raise Unsafe(f"a tensor from {name} is printed with its grad_fn", node)

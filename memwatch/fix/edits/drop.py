@@ -14,6 +14,8 @@ def derive(cause: Cause) -> Edit | None:
     container = find_container(cause)
     if not container or not is_never_read(cause.code, container):
         return None
+    if "graph" in cause.leak.keeps and all(w.how in ("+=", "=") for w in container.writes):
+        return None  # a total stops growing once it is detached, and then keeps its value
     check_only_named_uses(cause, container)
     changes = [
         Change("replace", write.statement, "\n".join(map(_statement, _kept(cause.code, write))))

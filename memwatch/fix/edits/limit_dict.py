@@ -32,7 +32,9 @@ def derive(cause: Cause) -> Edit | None:
         return None
     if not _is_cache(function, store, len(container.reads)):
         return None
-    if any(value and getattr(value, "keys", None) for _, value in container.bindings):
+    if any(
+        value and not ast.unparse(value).endswith(("{}", "()")) for _, value in container.bindings
+    ):
         raise Unsafe(f"{container.name} starts with items that are not computed", store)
     if {"threading", "concurrent"} & {
         name.partition(".")[0] for name in source_of(store).imports.values()

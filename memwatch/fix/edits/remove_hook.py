@@ -10,6 +10,7 @@ from memwatch.fix.source import (
     Code,
     Function,
     Unsafe,
+    ancestors,
     following,
     function_of,
     is_stored,
@@ -44,7 +45,12 @@ def derive(cause: Cause) -> Edit | None:
 
 def _removal(code: Code, call: ast.Call, function: Function) -> list[Change]:
     statement = statement_of(call)
-    top = next(each for each in function.body if is_within(call, each))
+    around = [
+        a for a in ancestors(statement) if isinstance(a, ast.stmt) and function_of(a) is function
+    ]
+    top = [statement, *(a for a in around if following(a) or isinstance(a, ast.For | ast.While))][
+        -1
+    ]
     if not following(top):
         raise Unsafe("the hook is meant for code that runs after its function", call)
     match statement:
@@ -58,13 +64,25 @@ def _removal(code: Code, call: ast.Call, function: Function) -> list[Change]:
                 Change("finally", statement, f"{name}.remove()"),
             ]
         case ast.Expr(value) if value is call:
-            names, name = unused_name("handles", call), unused_name("handle", call)
+            names = unused_name("handles", call)
             return [
                 Change("before", top, f"{names} = []"),
                 Change("expression", call, f"{names}.append({ORIGINAL})"),
-                Change("finally", top, f"for {name} in {names}:\n    {name}.remove()"),
+                _removing_all(names, top),
             ]
+        case ast.Expr(
+            ast.Call(ast.Attribute(ast.Name() as handles, "append"), [value])
+        ) | ast.Assign([ast.Name() as handles], ast.ListComp(value)) if (
+            value is call and scope_of(handles) is function
+        ):
+            if not any(isinstance(use, ast.arg) for use in code.uses(handles)):
+                return [_removing_all(handles.id, top)]
     raise Unsafe("the hook's handle is kept or passed on", call)
+
+
+def _removing_all(handles: str, after: ast.stmt) -> Change:
+    name = unused_name("handle", after)
+    return Change("finally", after, f"for {name} in {handles}:\n    {name}.remove()")
 
 
 def _number(call: ast.Call, function: Function) -> str:
@@ -131,6 +149,7 @@ def _written(code: Code, node: ast.AST) -> ast.AST | None:
             raise Unsafe(f"the hook calls {text_of(node.func)}, and so does each old one", node)
     elif is_stored(node) and not isinstance(node, ast.Tuple):
         is_own = isinstance(node, ast.Name) and scope_of(node) is function_of(node)
+        is_own = is_own and not isinstance(parent(node), ast.AugAssign)
         return None if is_own else root_of(node)
     return None
 
@@ -163,6 +182,8 @@ def _check_record(
     if not sets or (is_within(scope_of(record), hook) and isinstance(record, ast.Name)):
         raise Unsafe(f"each old hook changes {name} again", write)
     for use in uses:
+        if is_within(use, hook) and use is not record and not is_stored(parent(use)):
+            raise Unsafe(f"each old hook reads {name} and changes it again", use)
         is_covered = is_within(use, hook) or (
             function_of(use) is function and line_of(use) > line_of(call)
         )

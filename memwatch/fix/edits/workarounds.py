@@ -1,6 +1,7 @@
 """The work-arounds of the catalogue that change one call."""
 
 import ast
+import re
 
 from memwatch.fix.edit import ORIGINAL, Cause, Change, Edit
 from memwatch.fix.edits.pass_tensor import (
@@ -13,7 +14,7 @@ from memwatch.fix.source import Unsafe, last_name, text_of
 
 def reduce_retracing(cause: Cause) -> Edit | None:
     code, function = cause.code, retraced_function(cause)
-    if not function or not any("shape" in each.detail for each in cause.leak.grows):
+    if not function or not any(re.search(r"from \w+ \(", each.detail) for each in cause.leak.grows):
         return None
     check_tracing_has_no_effect(code, function)
     for node in ast.walk(function):
