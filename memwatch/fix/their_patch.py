@@ -84,7 +84,7 @@ def _keeps_as_many(old: Container, new: Container) -> bool:
             [type(a) for a in ancestors(w.statement) if isinstance(a, ast.If | ast.For | ast.While)]
             for w in container.writes
         ]
-        counts = map(len, (container.removals, container.bindings, container.reads))
+        counts = len(container.removals), len(container.bindings), len(container.reads)
         return [made, around, [write.how for write in container.writes], *counts]
 
     return ways(old) == ways(new)

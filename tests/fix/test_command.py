@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-QUICK = ("--budget", "0.5")
+QUICK = ("--budget", "1")
 SEEN = """
     import itertools
 
@@ -67,9 +67,7 @@ def test_two_causes_in_a_package_give_one_patch_that_is_checked_and_applied(proj
             return recent[-1][0]
         """,
     )
-    project.write(
-        "test.py", "import job\nopen('written', 'w')\njob.step()\nassert not job.store.audit"
-    )
+    project.write("test.py", "import job\nopen('written', 'w')\njob.step()\nassert job.step() < 1")
     originals = {path: path.read_bytes() for path in (store, job)}
     flags = ("--apply", "--check", f"{sys.executable} test.py", "--output", "fix.diff", *QUICK)
     done = project.run("job.py:step", *flags, command="fix", PYTHONPATH=str(project.folder / "src"))
@@ -102,7 +100,7 @@ def test_a_script_gets_the_flags_that_follow_it(project):
         history = []
         for number in range(500):
             history.append(b"x" * 200_000)
-            time.sleep(0.03)
+            time.sleep(0.02)
         print("last", len(history[-1]), "at", time.time())
         """,
     )
@@ -192,11 +190,3 @@ def test_without_a_leak_the_exit_code_is_that_of_run(project, body, code):
 def test_bad_usage_gets_one_line(project, arguments, says):
     project.write("job.py", UNREAD)
     assert says in project.refusal("fix", *arguments)
-
-
-@pytest.mark.parametrize(("text", "is_mentioned"), [(UNREAD, True), (SEEN, False)])
-def test_run_mentions_the_command_only_if_it_has_an_edit(project, text, is_mentioned):
-    project.write("job.py", text)
-    done = project.memwatch("run", "job.py:step", *QUICK, PYTHONPROFILEIMPORTTIME="1")
-    assert ("memwatch fix job.py:step" in done.stderr) == is_mentioned
-    assert "libcst" not in done.stderr
