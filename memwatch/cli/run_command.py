@@ -6,6 +6,7 @@ from typing import Any, get_args
 import click
 
 from memwatch.cli import outputs
+from memwatch.cli.fix_command import mention_fix
 from memwatch.cli.parameters import PATH, SECONDS, SIZE
 from memwatch.model.options import Preset
 
@@ -111,4 +112,6 @@ def run_command(
     if failure and failure.kind == "target":
         delivery.deliver(run, quiet=True)
         raise MemwatchError(failure.cause)
-    return delivery.deliver(run)
+    code = delivery.deliver(run)
+    mention_fix(run)
+    return code
