@@ -40,10 +40,12 @@ def latest_explanation(journal: Journal, loop: LoopRecord) -> Diagnosis | None:
 
 def earlier_cause(journal: Journal, loop: LoopRecord) -> list[str]:
     """A note on the line that was found before the growth changed, if there is one."""
-    own = (event for event in journal.explanations if event.loop == loop.started.loop)
+    numbers = {each.started.loop for each in (loop, *beside(journal, loop))}
+    found = (event.diagnosis for event in journal.explanations if event.loop in numbers)
     return [
-        f"before that, memory grew at another rate, from {site.file}:{site.line}"
-        for site in [site for event in own for site in event.diagnosis.sites[:1]][-1:]
+        f"before that, memory grew at another rate, from {leak.sites[0].file}:{leak.sites[0].line}"
+        + (f", held by {leak.holder.expression}" if leak.holder else "")
+        for leak in [leak for each in found for leak in each.leaks[:1] if leak.sites][-1:]
     ]
 
 

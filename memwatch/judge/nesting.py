@@ -28,8 +28,12 @@ def phase_loops(journal: Journal) -> list[LoopRecord]:
         for loop in journal.sampled_loops()
         if can_be_judged(loop) or _grew_until_the_kill(journal, loop)
     ]
-    # Repeated calls of a library are judged by what each leaves behind.
-    loops = [loop for loop in loops if all(not _is_within(loop, other) for other in loops)]
+    # Repeated calls of a library are judged by what each leaves behind, unless one outlasts all.
+    loops = [
+        loop
+        for loop in loops
+        if not any(_is_within(loop, calls) and loop.seconds < calls.seconds for calls in loops)
+    ]
     chosen: list[LoopRecord] = []
     for loop in sorted(loops, key=lambda loop: (is_training(loop), _weight(loop)), reverse=True):
         if all(shared_seconds(loop, other) <= loop.seconds / 2 for other in chosen):

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from memwatch.judge.nesting import training_epochs
-from memwatch.model import Diagnosis, Sample
+from memwatch.model import Diagnosis
 from memwatch.model.journal import Journal, LoopRecord
 
 _LEFT_BY_A_CALL = 1 / 4
@@ -21,20 +21,26 @@ def freed_by_its_epochs(journal: Journal, loop: LoopRecord, allowed: float) -> F
     """The loop may gain `allowed` bytes in all."""
     epochs = training_epochs(journal, loop)
     ends = [s for s in epochs.series.samples() if s.iteration and not s.is_traced] if epochs else []
-    samples = [sample for sample in loop.series.samples()[1:] if not sample.is_traced]
-    earlier = [s.live for s in samples if ends and s.seconds < ends[-1].seconds]
-    if not earlier:
+    if not ends:
         return None
-    peak = max(earlier) - ends[-1].live
-    if len(ends) == 1:
-        is_level = ends[0].live - earlier[0] <= max(allowed, _LEFT_BY_AN_EPOCH * peak)
+    samples = [sample for sample in loop.series.samples()[1:] if not sample.is_traced]
+    middle, end = ends[(len(ends) - 1) // 2], ends[-1]
+    since = middle.seconds if len(ends) > 1 else 0
+    earlier = [sample.live for sample in samples if since <= sample.seconds < end.seconds]
+    later = [sample.live for sample in samples if sample.seconds >= end.seconds]
+    if not earlier or not (rise := max(earlier) - min(earlier)):
+        return None
+    if len(ends) > 1:
+        is_level = abs(end.live - middle.live) <= allowed * (1 - middle.iteration / end.iteration)
     else:
-        since = ends[(len(ends) - 1) // 2]
-        share = 1 - since.iteration / ends[-1].iteration
-        is_level = ends[-1].live - since.live <= allowed * share
-    # The epoch that is under way may rise as high as the others did. Their samples miss the top.
-    is_usual = samples[-1].live - ends[-1].live <= 1.5 * peak + allowed
-    return Freed("epoch", peak) if is_level and is_usual and peak > 0 else None
+        # A step's sample may hold gradients that an epoch's does not. So a lower level proves
+        # nothing: memory has to be back where it was, or fall by as much as it rose.
+        left = [level - min(earlier) for level in (end.live, *later[:1])]
+        left.append(rise - (earlier[-1] - end.live))
+        is_level = min(map(abs, left)) <= max(allowed, _LEFT_BY_AN_EPOCH * rise)
+    # The epoch that is under way may rise as high as the others did, whose samples miss the top.
+    is_usual = max(later[-1:], default=0) <= max(earlier) + rise / 2 + allowed
+    return Freed("epoch", rise) if is_level and is_usual else None
 
 
 def freed_by_its_call(loop: LoopRecord, diagnosis: Diagnosis | None) -> Freed | None:
@@ -42,7 +48,7 @@ def freed_by_its_call(loop: LoopRecord, diagnosis: Diagnosis | None) -> Freed | 
     if not (loop.returned and is_in_a_call(loop, diagnosis)):
         return None
     samples = loop.series.samples()
-    start: Sample = samples[1]
+    start = samples[1]
     growth = max(sample.live for sample in samples) - start.live
     holder = diagnosis.leaks[0].holder if diagnosis and diagnosis.leaks else None
     is_local = holder is not None and holder.path[0].endswith("()")

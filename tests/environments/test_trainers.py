@@ -130,6 +130,8 @@ FIT = """
                 return [torch.optim.SGD(net.parameters(), 0.1) for net in self.nets]
 
         seeded()
+        Module.forward = lambda self, batch: time.sleep(0.02) or torch.ones(250_000)
+        lightning.Trainer(**QUIET).predict(Module(None), torch.utils.data.DataLoader(range(60)))
         pytorch_lightning.Trainer(max_steps=24, **QUIET).fit(Gan(), [0] * 5)
         trainer, module, loader = made(lambda *_: fill_memory(), 6)
         trainer.fit(module, loader)
@@ -218,6 +220,14 @@ def test_a_batch_that_lightning_made_is_put_at_the_line_that_keeps_it(runs):
     result = judge_loop(run.journal, training(run, "step")[0], run.journal.started.tolerance)
     assert result.diagnosis.sites[0].line == run.project.line_of("fit.py", "batches.append")
     assert result.diagnosis.retained_by[-1] == "batches"
+
+
+def test_the_outputs_that_predict_returns_are_bounded(runs):
+    journal = runs["fit"].journal
+    (loop,) = (
+        one for one in journal.sampled_loops() if "batches of predict" in one.started.description
+    )
+    assert judge_loop(journal, loop, journal.started.tolerance).verdict == "bounded"
 
 
 def test_the_return_of_generate_is_seen(runs):

@@ -6,7 +6,7 @@ pytestmark = pytest.mark.slow
 
 # What the hooks could disturb, and then one loop of each kind.
 BEHAVIOUR = """
-import copy, pickle, time, traceback, jax, numpy as np, torch
+import copy, pickle, time, traceback, jax, numpy as np, optax, torch
 
 class Net(torch.nn.Module):
     def __init__(self):
@@ -44,6 +44,8 @@ def slowly(count, seconds=0.02):  # a loop that ends within one sample would not
         yield index
         time.sleep(seconds)
 
+for _ in slowly(20):
+    optax.apply_updates(np.ones(3), np.ones(3))
 for _ in slowly(50):
     net(x)
 for _ in slowly(20):
@@ -75,6 +77,7 @@ def test_the_job_behaves_as_it_does_unwatched_and_its_loops_are_found(project, o
     loops = {event.get("description") for event in events}
     last = len((project.folder / "job.py").read_text().splitlines())
     assert loops >= {
+        f"steps of an optimizer at job.py:{last - 10}",
         f"calls of a module at job.py:{last - 8}",
         f"steps of an optimizer at job.py:{last - 6}",
         f"epochs of a DataLoader at job.py:{last - 4}",

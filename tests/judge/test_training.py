@@ -36,7 +36,7 @@ class Job(made.Job):
                 self.session.handle(Explained(request.loop, Diagnosis()))
         self.counts[number] += 1
 
-    def train(self, epochs, *, kept=0, cleared=0, by_epoch=0, evaluated=0, steps=60):
+    def train(self, epochs, *, kept=0, cleared=0, by_epoch=0, evaluated=0, gradients=0, steps=60):
         """The sizes are per step, except that `evaluated` is for each of 40 calls of an epoch."""
         self.start(EPOCHS, "epoch", planned=epochs, trains=True)
         self.start(STEPS, "step", planned=epochs * steps, trains=True)
@@ -45,8 +45,9 @@ class Job(made.Job):
         self.counts[STEPS] = 1
         for epoch in range(epochs):
             for step in range(steps):
-                self.gain += kept + cleared
+                self.gain += kept + cleared + gradients
                 self.count(STEPS, seconds=1, every=5, left=None if epoch else 1 - step / steps)
+                self.gain -= gradients
             for _ in range(40):
                 self.gain += evaluated
                 self.count(CALLS, seconds=0.5, every=8)
@@ -108,6 +109,11 @@ def test_what_each_epochs_end_frees_is_never_called_a_leak(epochs, capsys):
 @pytest.mark.parametrize("epochs", [1, 2, 3, 6])
 def test_a_leak_beside_that_does_not_pass(epochs):
     assert Job().train(epochs, cleared=MB, kept=MB // 2).result().exit_code
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_gradients_that_are_gone_at_an_epochs_end_hide_no_leak(epochs):
+    assert Job().train(epochs, kept=MB, gradients=400 * MB).result().verdict == "leak"
 
 
 def test_growth_at_the_end_of_each_epoch_is_counted_by_the_epoch():

@@ -35,6 +35,9 @@ SCRIPT = """
     model.predict(np.tile(x, (20, 1)), batch_size=16, verbose=0)
     for _ in range(40):
         model(x[:1])
+    optimizer, weight = keras.optimizers.SGD(), tf.Variable(1.0)
+    for _ in range(40):
+        optimizer.apply_gradients([(tf.ones(()), weight)])
     try:
         model.predict_on_batch(y)
     except ValueError:
@@ -89,6 +92,7 @@ def test_it_starts_no_device_keeps_no_tensor_and_shows_in_no_traceback(watched):
         ("batches of evaluate", "evaluate"),
         ("batches of predict", "np.tile"),
         ("calls of a model", "x[:1]"),
+        ("steps of an optimizer", "apply_gradients"),
     ],
 )
 def test_each_kind_of_loop_is_found_and_is_no_leak(watched, what, text):

@@ -182,7 +182,8 @@ class Agent:
             return
         now = self.seconds
         sample = sample and now >= self._first_sample_at
-        loop.longest_gap, loop.counted_at = max(loop.longest_gap, now - loop.counted_at), now
+        if done:
+            loop.longest_gap, loop.counted_at = max(loop.longest_gap, now - loop.counted_at), now
         if loop.replaces_seconds:
             self.iterations += 1
             self.last_iteration_at = now

@@ -84,7 +84,10 @@ class LoopFinder:
             self._follow_library_call(site.loop, caller)
         # A trainer counts its own steps, so the calls that are left show its evaluation alone.
         run = None if agent.has_size_tolerance else self._run
-        if is_new or (run and run.trainer.is_learning()):
+        if run and run.trainer.is_learning():
+            agent.count(site.loop, 0, sample=False)
+            return
+        if is_new:
             return
         # Several calls in one loop body are one loop, which needs sampling only once.
         busiest = self._busiest or site

@@ -34,6 +34,8 @@ class Training:
         if self.steps.count != self.epochs.steps:  # a pass without a step was a validation
             self._left, self.epochs.steps = None, self.steps.count
             self._agent.count(self.epochs)
+            if self.epochs.count == 1:  # the next step shows what the first epoch has left
+                self.steps.sample_soon(self._agent.seconds)
 
     def end(self, *, finished: bool) -> None:
         self._left = None

@@ -30,15 +30,15 @@ def hook_keras(keras: Any, listener: Listener) -> None:
         hook(method, f"on_{prefix}_batch_end", _batch_ends)
     hook("fit", "on_epoch_begin", lambda current, _, epoch=0, *__: current.epoch_begins(epoch))
     hook("fit", "on_epoch_end", lambda current, *_: current.epoch_ends())
-    _hook_optimizers(keras.optimizers.Optimizer, listener)
+    if keras.backend.backend() == "tensorflow":  # the others would compile the hook
+        _hook_optimizers(keras.optimizers.Optimizer, listener)
 
 
 def _hook_optimizers(kind: Any, listener: Listener) -> None:
     """Within `fit` or a `tf.function`, this code runs only while the graph is built."""
 
     def applied(optimizer: object, *_: object) -> None:
-        is_eager = getattr(sys.modules.get("tensorflow"), "executing_eagerly", lambda: True)
-        if not this_thread.is_in_call and is_eager():
+        if not this_thread.is_in_call and sys.modules["tensorflow"].executing_eagerly():
             listener.on_step(id(optimizer), sys._getframe())
 
     hook_return(kind, "apply" if hasattr(kind, "apply") else "apply_gradients", listener, applied)

@@ -7,7 +7,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from memwatch.frameworks.hooks import Listener, TrainingPlan, hook_return, hook_trainer
+from memwatch.frameworks.hooks import (
+    Listener,
+    TrainingPlan,
+    hook_call,
+    hook_return,
+    hook_trainer,
+    this_thread,
+)
 from memwatch.frameworks.protocol import Framework
 
 
@@ -37,6 +44,19 @@ class Lightning(Framework):
         hook_return(epoch, "on_advance_end", listener, batch_ends)
         hook_return(fit, "on_advance_end", listener, lambda _: listener.on_trainer_epoch())
         hook_trainer(fit, "run", self.title, listener, _save)
+        hook_call(module.Trainer, "predict", "predict", listener, is_pass=True)
+        hook_return(loops._PredictionLoop, "_predict_step", listener, _predicted)
+
+
+def _predicted(loop: Any, *_: object) -> None:
+    """As under Keras, the outputs that `predict` gathers in order to return them have a cap."""
+    if not (current := this_thread.current_pass):
+        return
+    if loop.batch_progress.current.completed == 1:
+        batches = sum(loop.max_batches)
+        current.begin(None, batches if math.isfinite(batches) else None)
+    current.batch_begins()
+    current.batch_ends(next((outputs[-1] for outputs in loop._predictions if outputs), None))
 
 
 def _plan(trainer: Any, start: int, batches: int) -> TrainingPlan:
