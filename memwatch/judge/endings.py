@@ -21,7 +21,9 @@ def up_to_the_exit(samples: Sequence[Sample], prefix: Prefix) -> Facts:
     """A process frees its memory as it exits, so a fall in the very last samples clears no leak."""
     since = (1 - _EXIT_SHARE) * samples[-1].iteration
     first = min(len(samples) - 2, sum(sample.iteration < since for sample in samples))
-    peak = max(range(max(0, first - 1), len(samples)), key=lambda index: samples[index].live)
+    # A level counts if two samples in a row have reached it, so that a spike is not the peak.
+    levels = [min(samples[max(0, i - 1)].live, sample.live) for i, sample in enumerate(samples)]
+    peak = max(range(max(0, first - 1), len(samples)), key=lambda i: (levels[i], samples[i].live))
     moves = sorted(abs(after.live - before.live) for before, after in itertools.pairwise(samples))
     if moves and samples[peak].live - samples[-1].live > 8 * moves[len(moves) // 2]:
         before = prefix(samples[: peak + 1])

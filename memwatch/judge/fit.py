@@ -112,7 +112,9 @@ class _Fitter:
         last = slice(flushes[-1], None)
         again = fit_rate(self.at[last], (self._y - fit.shifts)[last])
         stays_down = len(flushes) == 1 and len(self.at[last]) > 2 and again.high < paces[-1] / 2
-        return None if missed.any() or stays_down else fit
+        # A trend that has to fall makes up for memory that was never gathered.
+        makes_up = (np.maximum.accumulate(fit.trend) - fit.trend).max() > np.median(sizes) / 2
+        return None if missed.any() or stays_down or (makes_up and len(flushes) == 1) else fit
 
     def _may_be_a_tracers(self, fall: int) -> bool:
         """A tracer that ends frees its tables, but no more than came while it ran."""

@@ -110,10 +110,9 @@ class Jumps:
 
     def _steps(self) -> Indexes:
         # The way up to a spike is no step, and neither is the way back from a dip.
-        after = np.append(self.sizes[1:], 0)
-        rises: Indexes = self._rises[
-            np.minimum(after, np.roll(self.sizes, 1))[self._rises] > -self.sizes[self._rises] / 2
-        ]
+        moves = self.sizes + np.maximum(0, self.drift)
+        beside = np.minimum(np.append(moves[1:], 0), np.roll(moves, 1))
+        rises: Indexes = self._rises[beside[self._rises] > -self.sizes[self._rises] / 2]
         if len(rises) > 1:  # one of them may be a one-time cost
             rises = rises[self.sizes[rises] <= 3 * np.sort(self.sizes[rises])[-2]]
         if len(rises) >= RECURRING - 1:

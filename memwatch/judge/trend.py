@@ -110,7 +110,8 @@ class _Reader:
         shifts = np.diff(fit.shifts, prepend=0)
         is_the_jobs = np.diff(fit.tracing, prepend=0) == 0
         level = fit.lasting + np.cumsum(shifts * is_the_jobs)
-        jumps = Jumps(fit.x, level, self._resolution, fit.jumped_at)
+        # Single steps may be smaller than the resolution, which holds for their sum.
+        jumps = Jumps(fit.x, level, self._resolution / 4, fit.jumped_at)
         if not len(steps := jumps.steps):
             return None
         level = fit.lasting + np.cumsum(shifts * np.isin(range(len(shifts)), steps))

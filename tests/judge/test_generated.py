@@ -1,9 +1,11 @@
 """A quick part of benchmarks/generated.py, and what the fit must do whatever the shape."""
 
+import math
 import runpy
 from collections import Counter
 
 import made
+import numpy as np
 import pytest
 
 from memwatch.judge.verdict import judge
@@ -43,3 +45,27 @@ def test_the_fit_of_the_result_has_the_trend_apart_from_what_repeats():
     for point in result.fit:
         assert point.level == pytest.approx(made.BASE + 1000 * point.iteration, abs=3e6)
         assert point.repeating == pytest.approx(1e4 * (point.iteration % 5000), abs=3e6)
+
+
+@pytest.mark.parametrize(
+    ("number", "name"),
+    [
+        (54, "freed at exit + jump + spikes"),
+        (155, "line + validation + temporary"),
+        (375, "second leak + full cache + release"),
+    ],
+)
+def test_one_fall_among_other_shapes_hides_no_leak(repository, number, name):
+    shapes = runpy.run_path(str(repository / "benchmarks" / "shapes.py"))
+    rng = np.random.default_rng([11, 2, number])
+    curve = shapes["curve"](rng, shapes["watched_iterations"](rng), 2)
+    assert curve.name == name
+    assert shapes["outcome"](shapes["watched"](curve), curve.rate) == "right"
+
+
+@pytest.mark.parametrize("last_step", [22_000, 30_000, 38_000])
+def test_an_array_that_doubles_leaks_though_only_its_last_steps_pass_the_resolution(last_step):
+    def heap(i):
+        return 6 * 4096 * 2.0 ** math.floor(math.log2(max(i, 1) / last_step))
+
+    assert verdict_on(heap).verdict == "leak"
