@@ -29,6 +29,7 @@ class Census(NamedTuple):
 
     keys: list[int]
     totals: list[int]
+    parents: list[int]
     sized_ids: list[int]
     lengths: list[int]
     complete: bool
@@ -96,7 +97,7 @@ class HeapTree:
 
     def census(self) -> Census:
         sized = list(self.lengths), list(self.lengths.values())
-        return Census(self.keys, self.totals, *sized, self.complete)
+        return Census(self.keys, self.totals, self.parents, *sized, self.complete)
 
     @functools.cached_property
     def keys(self) -> list[int]:

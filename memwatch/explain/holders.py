@@ -1,5 +1,6 @@
 """The references under which the heap grew between two walks."""
 
+import functools
 import sys
 from collections.abc import Iterator
 
@@ -28,6 +29,7 @@ class HolderSearch:
     def __init__(self, tree: HeapTree, before: Census, iterations: int, describer: ObjectDescriber):
         self._tree = tree
         self._old_totals = dict(zip(before.keys, before.totals, strict=True))
+        self._before = before
         self._old_lengths = dict(zip(before.sized_ids, before.lengths, strict=True))
         self._iterations, self._describer = iterations, describer
 
@@ -60,6 +62,9 @@ class HolderSearch:
             if self._is_old(child) and (self._gain(child) >= _LEAST_BYTES or self._is_opaque(child))
         ]
         is_namespace = depth == 0 or not containers.is_container_type(type(value))
+        if grown and not is_namespace and self._added_items(node) > 0:
+            # A new item may have the address of an object that was freed, and so seem old.
+            grown = [child for child in grown if self._was_below(child, node)]
         if depth < _DEEPEST and (is_namespace or len(grown) <= _MOST_SIBLINGS):
             for child in grown:
                 yield from self._descend(child, depth + 1)
@@ -141,6 +146,14 @@ class HolderSearch:
 
     def _is_old(self, node: int) -> bool:
         return self._tree.keys[node] in self._old_totals
+
+    def _was_below(self, child: int, node: int) -> bool:
+        return self._old_parents[self._tree.keys[child]] == self._tree.keys[node]
+
+    @functools.cached_property
+    def _old_parents(self) -> dict[int, int]:
+        keys, parents = self._before.keys, self._before.parents
+        return dict(zip(keys, map(keys.__getitem__, parents), strict=True))
 
     def _gain(self, node: int) -> int:
         return self._tree.totals[node] - self._old_totals.get(self._tree.keys[node], 0)

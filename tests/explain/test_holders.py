@@ -323,3 +323,13 @@ def test_keys_are_cut_short_and_stay_on_one_line():
 def test_only_a_view_that_alone_keeps_its_base_alive_is_to_be_copied(load, body, kind):
     (held,) = search(*load("a, data = [], np.ones(99_999)", body))
     assert (held.kept_alive and held.kept_alive.kind) == kind
+
+
+def test_a_new_item_at_an_old_address_is_no_holder(load):
+    set_up = "kept, spare = [], [{} for _ in range(500)]"
+    body = "kept.append(spare.pop()); kept[-1]['values'] = bytearray(9000)"
+    step, code = load(set_up, body)
+    before = walk(step, code).census()
+    step()
+    (held,) = HolderSearch(walk(step, code), before, 1, OBJECTS).find()
+    assert held.holder.expression == "app.kept" and held.weight > 9000
