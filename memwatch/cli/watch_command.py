@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from memwatch.cli import outputs
+from memwatch.cli.fix_command import mention_fix
 from memwatch.cli.parameters import PATH, SECONDS
 from memwatch.cli.run_command import keys_option
 from memwatch.errors import MemwatchError
@@ -170,7 +171,10 @@ def watch_command(
             run = _start(words, options, subscription, is_script, is_module, inside)
         else:
             run = _join(pid, options, subscription, duration, attach)
-        return _finish(gate.compare_job(run) if gate else run, delivery, decides=decides)
+        code = _finish(gate.compare_job(run) if gate else run, delivery, decides=decides)
+    if is_script:
+        mention_fix(run, [*["-m"] * is_module, *words])
+    return code
 
 
 def _gate(baseline: Path | None, margin: float | None) -> "Gate | None":
