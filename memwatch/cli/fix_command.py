@@ -134,9 +134,12 @@ def mention_fix(run: "Run", script: Sequence[str] = ()) -> None:
         return
     from memwatch.fix.hint import has_edit
 
+    python = click.get_current_context().params.get("python")
     for result in leaking:
         words = script or [result.name]
         if has_edit(result, words):
-            command = one_line(shlex.join(["memwatch", "fix", *words]))
+            command = one_line(
+                shlex.join(["memwatch", "fix", *(["--python", python] if python else []), *words])
+            )
             with contextlib.suppress(OSError):
                 click.echo(f"to get a patch and measure it: {command}", err=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from memwatch.errors import MemwatchError
 from memwatch.fix.edits.registry import edits_for, is_worth_trying
 from memwatch.fix.project import Project
 from memwatch.fix.target import Target
@@ -16,5 +15,5 @@ def has_edit(result: Result, words: Sequence[str]) -> bool:
         project = Project(target.file)
         causes = project.causes(result, {}, project.root)
         return is_worth_trying(causes, [edits_for(cause) for cause in causes])
-    except (MemwatchError, OSError, RecursionError):  # such as a built-in scenario
+    except Exception:  # a built-in scenario raises, and a hint must never change an exit code
         return False
