@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from memwatch.fix.edit import Cause
-from memwatch.fix.flow import ADDING, REMOVING, assigned_values, root_of, words
+from memwatch.fix.flow import ADDING, REMOVING, assigned_values, is_written, root_of, words
 from memwatch.fix.source import (
     Code,
     Function,
@@ -171,8 +171,27 @@ def _classified(code: Code, variable: ast.AST, keys: list[str]) -> Container:
         given = [ast.unparse(subscript.slice) for subscript in subscripts]
         if not are_constant or given == keys[: len(given)]:
             node = subscripts[-1] if subscripts else use
-            _classify(code, container, node, is_whole=len(subscripts) == len(keys))
+            items = _each_value(code, node) if len(subscripts) == len(keys) - 1 else []
+            for each in items or [node]:
+                _classify(
+                    code, container, each, is_whole=bool(items) or len(subscripts) == len(keys)
+                )
     return container
+
+
+def _each_value(code: Code, node: ast.AST) -> list[ast.AST]:
+    """In `for name, values in history.items()`, the reads of `values`."""
+    loop = parent(parent(parent(node)))
+    if not isinstance(loop, ast.For | ast.comprehension) or loop.iter is not parent(parent(node)):
+        return []
+    match method_called_on(node), loop.target:
+        case ("values", ast.Name() as value) | ("items", ast.Tuple([_, ast.Name() as value])):
+            uses = [use for use in code.uses(value) if use is not value]
+            is_only_read = not any(
+                is_stored(u) or is_written(u) or isinstance(u, ast.arg) for u in uses
+            )
+            return uses if is_only_read else []
+    return []
 
 
 def _lent_to(code: Code, use: ast.AST, uses: list[ast.AST]) -> list[ast.arg]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from memwatch.fix.source import Code, Node, Source, last_name, line_of, source_of
+from memwatch.fix.source import Code, Node, Source, function_of, last_name, line_of, source_of
 from memwatch.model import Leak
 
 ORIGINAL = "_ORIGINAL_"
@@ -54,6 +54,12 @@ class Cause:
     def find(self, kind: type[Node]) -> list[Node]:
         """Those on the lines that allocate."""
         return [n for source in self.sources for n in source.find(kind) if self.allocates(n)]
+
+    def calls_nearby(self) -> list[ast.Call]:
+        """All the calls in the functions that allocate."""
+        functions = {function_of(node) for node in self.find(ast.expr)}
+        calls = (call for source in self.sources for call in source.find(ast.Call))
+        return [call for call in calls if function_of(call) in functions]
 
 
 def unused_name(wanted: str, near: ast.AST) -> str:

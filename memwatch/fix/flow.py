@@ -13,10 +13,12 @@ from memwatch.fix.source import (
     call_of,
     call_taking,
     default_of,
+    function_of,
     is_stored,
     last_name,
     method_called_on,
     parent,
+    scope_of,
     source_of,
 )
 
@@ -71,6 +73,25 @@ def follow(code: Code, starts: Iterable[ast.AST], reach: Reach, depth: int = 0) 
                 seen.add(reached)
                 places.append(reached)
     return Flow([n for n, d in places if not d], [n for n, d in places if d], exits)
+
+
+def way_out(code: Code, starts: Iterable[ast.AST], function: Function | None) -> ast.AST | None:
+    """Where an object may leave its function: by a return, or into a variable outside."""
+    flow = follow(code, starts, "object")
+    for node in [*flow.nodes, *flow.around]:
+        is_name = isinstance(node, ast.Name)
+        is_outside = isinstance(scope_of(node), ast.Module) if function else node in flow.around
+        is_given = (
+            is_name
+            and node in flow.around
+            and any(
+                isinstance(use, ast.arg) and function_of(use) is function for use in code.uses(node)
+            )
+        )
+        is_returned = isinstance(parent(node), ast.Return | ast.Yield)
+        if is_returned or is_given or isinstance(node, ast.Attribute) or (is_name and is_outside):
+            return node
+    return None
 
 
 def is_written(node: ast.AST) -> bool:

@@ -39,7 +39,7 @@ _SEE_EVERY_ATTRIBUTE = re.compile(
 )
 _ACT_WHEN_FREED = re.compile(
     r"weakref|Weak[A-Z]|__del__|\bid\b|Temporary|mkdtemp|create_task|ensure_future|\bTask\b|Future|"
-    r"ctypes|CFUNCTYPE|data_ptr|\bopen\b|Popen|socket|mmap|SharedMemory|TextIOWrapper|generator"
+    r"ctypes|CFUNCTYPE|data_ptr|\bopen\b|Popen|socket|mmap|SharedMemory|TextIOWrapper"
 )
 
 
@@ -115,31 +115,30 @@ def _is_new(code: Code, value: ast.expr | None, depth: int) -> bool:
 
 
 def _check_reflection(code: Code, source: Source, container: Container, homes: set[Source]) -> None:
-    variables = [use for use in container.uses if isinstance(use, ast.Name)]
-    scopes = {scope_of(variable) for variable in variables}
+    scopes = {scope_of(use) for use in container.uses if isinstance(use, ast.Name)}
+    if any(full.endswith((f".{container.name}", ".*")) for full in source.imports.values()):
+        scopes.add(source.nodes[0])
     is_global = any(isinstance(scope, ast.Module) for scope in scopes)
-    modules = {home.module for home in homes} | {"__main__"}
-    for node in source.nodes:
-        if not isinstance(node, ast.Name | ast.Attribute):
-            continue
+    for node in filter(last_name, source.find(ast.expr)):
         name, call = code.library_name(node), call_of(node)
-        sees = name in _SEE_EVERY_NAME or last_name(node) in _INSIDES
         if name == "globals" or (name in ("locals", "vars") and call and not call.args):
-            here = function_of(node) if name != "globals" else None
-            is_imported = any(
-                f.endswith((f".{container.name}", ".*")) for f in source.imports.values()
-            )
-            sees = (here or source.nodes[0]) in scopes or (is_imported and not here)
-        imported = source.imports.get(
-            last_name(node), last_name(node) if source not in homes else ""
-        )
-        if is_global and imported.rpartition(".")[2] in modules and node not in container.uses:
-            is_module = isinstance(node, ast.Attribute) or last_name(node) in source.imports
-            above = parent(node)
-            is_whole = not isinstance(above, ast.Attribute) or above.attr.startswith("__dict")
-            sees = sees or (is_module and is_whole and not call and not is_stored(node))
+            sees = ((name != "globals" and function_of(node)) or source.nodes[0]) in scopes
+        else:
+            sees = name in _SEE_EVERY_NAME or last_name(node) in _INSIDES
+            sees |= is_global and node not in container.uses and _is_whole_module(node, homes)
         if sees:
             raise Unsafe(f"{container.name} may be read through `{ast.unparse(node)}`", node)
+
+
+def _is_whole_module(node: ast.AST, homes: set[Source]) -> bool:
+    """Whether it is one of these modules, and is used other than for one of its names."""
+    source, above = source_of(node), parent(node)
+    full = source.imports.get(last_name(node), "")
+    if isinstance(node, ast.Attribute):
+        full = node.attr if ast.unparse(node).partition(".")[0] in source.imports else ""
+    is_home = full.rpartition(".")[2] in {"__main__", *(home.module for home in homes)} - {""}
+    is_whole = not isinstance(above, ast.Attribute) or above.attr == "__dict__"
+    return is_home and is_whole and not call_of(node)
 
 
 def _check_strings(source: Source, name: str) -> None:
@@ -164,44 +163,24 @@ def _check_owners(cause: Cause, container: Container) -> None:
     """The object that has the attribute must not be saved, printed or searched as a whole."""
     code, name = cause.code, container.name
     classes = {c for target, _ in container.bindings if (c := enclosing(target, ast.ClassDef))}
-    starts: list[ast.AST] = []
-    for each in classes:
-        starts += [*code.references(each), *code.calls(each)]
-    family = classes | {heir for use in starts if isinstance(heir := parent(use), ast.ClassDef)}
-    family |= {
-        d
-        for c in classes
-        for base in c.bases
-        for d in code.definitions(base)
-        if isinstance(d, ast.ClassDef)
-    }
-    starts += [n for each in family for n in ast.walk(each) if last_name(n) in ("self", "cls")]
-    starts += [call for each in family for call in code.calls(each)]
-    for use in container.uses:
-        if isinstance(use, ast.Attribute) and last_name(use.value):
-            starts += code.uses(use.value)
-    for link in cause.leak.holder.path[1 : -1 - container.depth] if cause.leak.holder else ():
-        starts += [node for node in code.named(link) if isinstance(node, ast.Name | ast.Attribute)]
-    # Such an object shows its fields when it is printed, compared or unpacked.
+    # A dataclass and its like show their fields when they are printed, compared or unpacked.
     bases = (last_name(base) for each in classes for base in each.bases)
     is_record = not classes or any(each.decorator_list for each in classes)
     is_record |= any(re.search("Tuple|^BaseModel|Struct|Namespace", base) for base in bases)
     if is_record and any(_may_set(c, call, name) for c in classes for call in code.calls(c)):
         raise Unsafe(f"{name} may be given to its class, and so have another name")
-    flow = follow(code, starts, "object")
-    for node in flow.nodes:  # an object that has it as an attribute is saved with it
+    owners = _owners(cause, container, classes)
+    flow = follow(code, owners, "object")
+    for node in () if is_record else flow.nodes:  # what has it as an attribute is saved with it
         if isinstance(node, ast.Attribute) and is_stored(node) and last_name(node.value):
             outer = enclosing(node, ast.ClassDef)
-            starts += [*code.uses(node.value), *(code.calls(outer) if outer else ())]
-    flow = flow if is_record else follow(code, starts, "object")
+            owners += [*code.uses(node.value), *(code.calls(outer) if outer else ())]
+    flow = follow(code, owners, "object")
     for node in [*flow.nodes, *flow.around]:
         above, call = parent(node), call_taking(node)
-        if (
-            call
-            and last_name(call.func) == "getattr"
-            and isinstance([*call.args, None][1], ast.Constant)
-        ):
-            continue
+        match call:
+            case ast.Call(ast.Name("getattr"), [_, ast.Constant(), *_]):
+                continue
         is_seen = last_name(above) in ("__dict__", "__getstate__", "__reduce__", "__getattribute__")
         is_seen |= bool(call and _SEE_EVERY_ATTRIBUTE.fullmatch(last_name(call.func)))
         if is_record and not call_of(node) and not is_stored(node):
@@ -209,6 +188,24 @@ def _check_owners(cause: Cause, container: Container) -> None:
             is_seen |= isinstance(above, ast.FormattedValue | ast.Compare | ast.BinOp)
         if is_seen:
             raise Unsafe(f"the object that has {name} is read as a whole", node)
+
+
+def _owners(cause: Cause, container: Container, classes: set[ast.ClassDef]) -> list[ast.AST]:
+    """The expressions that may be the object with the attribute, or one that holds that object."""
+    code, holder = cause.code, cause.leak.holder
+    owners: list[ast.AST] = [use for each in classes for use in code.references(each)]
+    bases = (found for each in classes for base in each.bases for found in code.definitions(base))
+    for each in {*classes, *bases, *map(parent, owners)}:
+        if isinstance(each, ast.ClassDef):
+            owners += [node for node in ast.walk(each) if last_name(node) in ("self", "cls")]
+            owners += code.calls(each)
+    for use in container.uses:
+        if isinstance(use, ast.Attribute) and last_name(use.value):
+            owners += code.uses(use.value)
+    links = holder.path[1 : -1 - container.depth] if holder else []
+    return owners + [
+        node for link in links for node in code.named(link) if isinstance(node, ast.expr)
+    ]
 
 
 def _may_set(record: ast.ClassDef, call: ast.Call, name: str) -> bool:
@@ -226,17 +223,14 @@ def _check_lifetimes(cause: Cause, container: Container) -> None:
     definitions = [each for function in called for each in code.definitions(function)]
     calls = [n.func for d in definitions for n in ast.walk(d) if isinstance(n, ast.Call)]
     evidence = [*map(ast.unparse, [*called, *calls]), *(each.what for each in cause.leak.grows)]
-    evidence += names_in(*definitions) & {"__del__"}
+    classes = [
+        each for grower in cause.leak.grows for each in code.named(grower.what.rpartition(".")[2])
+    ]
+    evidence += names_in(*definitions, *classes) & {"__del__"}
     takers = [use for variable in variables for use in code.uses(variable)]
     evidence += [ast.unparse(call.func) for use in takers if (call := call_taking(use))]
     evidence += [last_name(parent(use)) for use in takers if is_identified(use)]
-    for source in {*cause.sources, *map(source_of, container.uses)}:
-        evidence += [full for full in source.imports.values() if full.startswith("weakref")]
-    evidence += [
-        full
-        for d in definitions
-        for full in source_of(d).imports.values()
-        if full.startswith("weakref")
-    ]
-    if found := _ACT_WHEN_FREED.search(" ".join(evidence)):
+    sources = {*cause.sources, *map(source_of, [*container.uses, *definitions])}
+    evidence += [full for s in sources for full in s.imports.values() if full.startswith("weakref")]
+    if found := next(filter(None, map(_ACT_WHEN_FREED.search, evidence)), None):
         raise Unsafe(f"{container.name} may be there to keep its items alive (`{found[0]}`)")

@@ -10,6 +10,7 @@ from memwatch.fix.source import (
     Unsafe,
     call_of,
     call_taking,
+    enclosing_loop,
     function_of,
     is_stored,
     is_within,
@@ -175,7 +176,7 @@ def _may_change(code: Code, node: ast.AST, function: Function) -> bool:
     for store in stores:
         setter = function_of(store)
         is_set_up = not setter or setter.name == "__init__" or setter is scope_of(store)
-        repeats = isinstance(parent(store), ast.For | ast.AugAssign) or _is_in_loop(store)
+        repeats = isinstance(parent(store), ast.For | ast.AugAssign) or enclosing_loop(store)
         if repeats or not is_set_up or (not setter and isinstance(store, ast.Attribute)):
             return True
     if any(map(_has_state, assigned_values(code, node))):
@@ -188,11 +189,3 @@ def _has_state(value: ast.expr) -> bool:
     called = (ast.unparse(node) for node in ast.walk(value) if isinstance(node, ast.Call))
     pattern = r"\b(iter|open|count|cycle|Variable|Parameter|requires_grad_?|nn|keras)\b"
     return isinstance(value, ast.GeneratorExp) or any(re.search(pattern, each) for each in called)
-
-
-def _is_in_loop(node: ast.AST) -> bool:
-    while not isinstance(node, ast.Module | Function):
-        node = parent(node)
-        if isinstance(node, ast.For | ast.While):
-            return True
-    return False

@@ -210,6 +210,16 @@ def is_within(node: ast.AST, *tops: ast.AST) -> bool:
     return any(each in tops for each in (node, *ancestors(node)))
 
 
+def enclosing_loop(node: ast.AST) -> ast.For | ast.While | None:
+    """The innermost one in the node's own function."""
+    loops = (each for each in ancestors(node) if isinstance(each, ast.For | ast.While))
+    return next((loop for loop in loops if function_of(loop) is function_of(node)), None)
+
+
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
 def following(statement: ast.stmt) -> list[ast.stmt]:
     """The statements after it in its block."""
     blocks = (value for _, value in ast.iter_fields(parent(statement)) if isinstance(value, list))

@@ -4,6 +4,7 @@ import ast
 
 from memwatch.fix.behaviour import Behaviour, differs_in
 from memwatch.fix.checks import Proposal
+from memwatch.fix.constants import possible_values
 from memwatch.fix.container import Container, find_container
 from memwatch.fix.edit import Cause
 from memwatch.fix.edits import copy_view, detach, limit_cache, limit_dict, trim
@@ -101,23 +102,23 @@ def _only_adds_numbers(cause: Cause, patched: Cause, name: str) -> bool:
 
 def _stated_limit(cause: Cause, container: Container) -> int | None:
     """The fewest of the newest items that its `maxlen` and its removals leave, if all are known."""
-    limits = [
-        trim.constant(cause.code, keyword.value)
-        for _, value in container.bindings
-        for keyword in getattr(value, "keywords", ())
-        if keyword.arg == "maxlen"
-    ]
+    made = (value for _, value in container.bindings if isinstance(value, ast.Call))
+    limits = [k.value for value in made for k in value.keywords if k.arg == "maxlen"]
     shortened = [write.values[0] for write in container.writes if write.how in ("=", "item")]
     for node in [*map(parent, container.removals), *shortened]:
-        match node, parent(statement_of(node)):
-            case ast.Subscript(_, ast.Slice(None, end, None), ast.Del()), _:
-                limits.append(trim.from_the_end(cause.code, end))
-            case ast.Subscript(_, ast.Slice(start, None, None), ast.Load()), _:
-                limits.append(trim.from_the_end(cause.code, start))
-            case _, ast.If(ast.Compare(_, [ast.Gt()], [most])) | ast.While(
-                ast.Compare(_, [ast.Gt()], [most])
-            ) if ast.unparse(statement_of(node)).endswith((".pop(0)", ".popleft()", "[0]")):
-                limits.append(trim.constant(cause.code, most))
+        statement = statement_of(node)
+        takes_oldest = ast.unparse(statement).endswith((".pop(0)", ".popleft()", "[0]"))
+        match node, getattr(parent(statement), "test", None):
+            case ast.Subscript(
+                _, ast.Slice(None, ast.UnaryOp(ast.USub(), most), None), ast.Del()
+            ), _:
+                limits.append(most)
+            case ast.Subscript(
+                _, ast.Slice(ast.UnaryOp(ast.USub(), most), None, None), ast.Load()
+            ), _:
+                limits.append(most)
+            case _, ast.Compare(_, [ast.Gt()], [most]) if takes_oldest:
+                limits.append(most)
             case _:
                 return None
-    return None if None in limits else min(filter(None, limits), default=None)
+    return min((min(possible_values(cause.code, each), default=0) for each in limits), default=None)

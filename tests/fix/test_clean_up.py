@@ -157,6 +157,7 @@ RACE = "a = asyncio.create_task({})  #!\n    await asyncio.wait([a, b], return_w
     ("body", "rest", "name"),
     [
         (RACE.format("stop.wait()"), "", "a"),
+        (RACE.format("queue.get()"), "queue = asyncio.Queue()", "a"),
         (RACE.format("idle()"), "async def idle():\n    while True: await asyncio.sleep(9)", "a"),
         ("asyncio.create_task(asyncio.sleep(999))  #!\n    await work()", "", "task"),
         ("await asyncio.wait([asyncio.create_task(stop.wait()), b])  #!\n    f()", "", "task"),
@@ -171,7 +172,7 @@ def test_a_task_that_only_waits_is_cancelled(task, body, rest, name):
     [
         (RACE.format("later()"), "async def later():\n    await stop.wait()\n    print('bye')"),
         (RACE.format("later()"), "async def later():\n    await stop.wait()\n    state.done = 1"),
-        (RACE.format("queue.get()"), ""),
+        (RACE.format("queue.get()"), "queue = asyncio.Queue()\ndef feed(): queue.put_nowait(1)"),
         (RACE.format("stop.wait()") + "\n    return a", ""),
         (RACE.format("stop.wait()") + "\n    tasks.add(a)", ""),
         (RACE.format("stop.wait()") + "\n    a.add_done_callback(f)", ""),

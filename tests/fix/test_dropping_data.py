@@ -277,6 +277,32 @@ def test_a_trim_uses_the_name_of_the_window(program):
     assert "del log[:-N]" in program("N = 5\n" + LOG + "def f(): return log[-N:]").text()
 
 
+WINDOW = """
+class Monitor:
+    def __init__(self, window=20):
+        self.window = window
+        self.log = []
+    def add(self, x):
+        self.log.append(x)  #!
+        return self.log[-self.window:]
+a, b = Monitor(), Monitor(window=30)
+"""
+
+
+def test_a_window_that_each_object_is_given_is_used_by_its_name(program):
+    assert "del self.log[:-self.window]" in program(WINDOW, "m.a.log").text()
+    assert "del self.log[:-30]" in program(WINDOW + "x = a.log[-25]", "m.a.log").text()
+    assert program(WINDOW + "c = Monitor(size())", "m.a.log").refusal()
+    assert program(WINDOW + "a.window = 99", "m.a.log").refusal()
+
+
+def test_a_loop_over_a_dict_of_lists_is_followed(program):
+    text = "log = {'a': []}\nlog['a'].append(1)  #!\nx = [%s for k, v in log.items()]"
+    assert "del log['a'][:-2]" in program(text % "v[-2]", "m.log['a']").text()
+    assert program(text % "v[0]", "m.log['a']").refusal()
+    assert program(text % "k", "m.log['a']").refusal()
+
+
 def test_a_deque_gets_a_maxlen(program):
     text = "from collections import deque\n" + LOG.replace("[]", "deque()") + "x = log[-2]"
     assert "log = deque(maxlen=2)\n" in program(text, kind="deque").text()

@@ -73,6 +73,17 @@ def test_a_graph_that_may_be_used_later_is_left_alone(program, rest):
     assert program(TOTAL + rest, "m.total", "Tensor", **GRAPH).refusal()
 
 
+def test_a_scalar_tensor_becomes_a_number_only_if_no_read_computes_with_it(program):
+    def text(read):
+        scalar = {"known": "KeptGraph", "keeps": "Tensor float32 [] keeps alive its autograd graph"}
+        return program(f"log = []\nlog.append(f(x))  #!\ny = {read}", **scalar).text()
+
+    assert text("[t.item() for t in log]").endswith("f(x).item())\ny = [float(t) for t in log]")
+    assert "f(x).item()" in text("float(log[0]) / len(log)")
+    assert "f(x).detach()" in text("float(sum(log))")
+    assert "f(x).detach()" in text("float(log[0] * 2)")
+
+
 def test_a_backward_pass_in_another_module_counts(program):
     others = {"end.py": "import m\nm.total.backward()"}
     assert "end.py:2" in program(TOTAL, "m.total", "Tensor", others, **GRAPH).refusal()

@@ -3,7 +3,7 @@
 import ast
 
 from memwatch.fix.edit import ORIGINAL, Cause, Change, Edit, unused_name
-from memwatch.fix.flow import follow, words
+from memwatch.fix.flow import assigned_values, follow, way_out, words
 from memwatch.fix.purity import is_pure_call
 from memwatch.fix.source import (
     Code,
@@ -21,6 +21,9 @@ from memwatch.fix.source import (
     text_of,
 )
 
+_WAIT = words(
+    "wait is_set create_future asyncio.sleep asyncio.Event asyncio.Future asyncio.get_running_loop"
+)
 _START = words("create_task ensure_future")
 
 
@@ -30,12 +33,12 @@ def derive(cause: Cause) -> Edit | None:
         and "tasks" not in cause.leak.advice
     ):
         return None
-    code, functions = cause.code, {function_of(node) for node in cause.find(ast.stmt)}
-    calls = [c for s in cause.sources for c in s.find(ast.Call) if last_name(c.func) in _START]
+    code = cause.code
+    calls = [call for call in cause.calls_nearby() if last_name(call.func) in _START]
     changes: list[Change] = []
     obstacles = []
     for call in calls:
-        if not (function := function_of(call)) or function not in functions or not call.args:
+        if not (function := function_of(call)) or not call.args:
             continue
         try:
             _check_only_waits(code, call.args[0], [])
@@ -52,33 +55,23 @@ def derive(cause: Cause) -> Edit | None:
 
 def _cancelling(code: Code, call: ast.Call, function: Function, earlier: int) -> list[Change]:
     statement = statement_of(call)
-    flow = follow(code, [call], "object")
-    for node in [*flow.nodes, *flow.around]:
-        is_kept = isinstance(node, ast.Attribute) or (
-            isinstance(node, ast.Name)
-            and scope_of(node) is not function
-            and isinstance(scope_of(node), ast.Module | Function)
-        )
-        if (
-            is_kept
-            or isinstance(parent(node), ast.Return | ast.Yield)
-            or method_called_on(node) == "add_done_callback"
-        ):
-            raise Unsafe("the task may be used after its function", node)
-        if isinstance(node, ast.Name) and not is_within(node, statement, *following(statement)):
-            raise Unsafe("the task is used after the block that starts it", node)
+    if node := way_out(code, [call], function):
+        raise Unsafe("the task may be used after its function", node)
+    for node in follow(code, [call], "object").nodes:
+        is_later = not is_within(node, statement, *following(statement))
+        if is_later or method_called_on(node) == "add_done_callback":
+            raise Unsafe("the task may be used after the block that starts it", node)
+    name = unused_name(f"task_{earlier}" if earlier else "task", call)
     match statement:
         case ast.Assign([ast.Name() as task], value) if value is call:
             if sum(map(is_stored, code.uses(task))) == 1:
                 return [Change("finally", statement, f"{task.id}.cancel()")]
         case ast.Expr(value) if value is call:
-            name = unused_name(f"task_{earlier}" if earlier else "task", call)
             return [
                 Change("assign", statement, name),
                 Change("finally", statement, f"{name}.cancel()"),
             ]
         case ast.Assign() | ast.Expr() if isinstance(parent(call), ast.List | ast.Set | ast.Tuple):
-            name = unused_name(f"task_{earlier}" if earlier else "task", call)
             return [
                 Change("expression", call, f"({name} := {ORIGINAL})"),
                 Change("finally", statement, f"{name}.cancel()"),
@@ -92,12 +85,9 @@ def _check_only_waits(code: Code, coroutine: ast.AST, stack: list[ast.AST]) -> N
         raise Unsafe("the source of the task was not found", coroutine)
     definitions = code.definitions(coroutine.func)
     name = code.library_name(coroutine.func) or last_name(coroutine.func)
-    if not definitions:
-        waits = name in ("asyncio.sleep", "wait", "asyncio.Event", "asyncio.Future", "is_set")
-        if not waits and (name == "get" or not is_pure_call(code, coroutine)):
-            raise Unsafe(
-                f"the task calls {text_of(coroutine.func)}, which may still matter", coroutine
-            )
+    waits = name in _WAIT or _reads_an_idle_queue(code, coroutine)
+    if not (definitions or waits or is_pure_call(code, coroutine)):
+        raise Unsafe(f"the task calls {text_of(coroutine.func)}, which may matter", coroutine)
     for definition in (each for each in definitions if each not in stack):
         for node in ast.walk(definition):
             if is_stored(node) and not (
@@ -108,3 +98,13 @@ def _check_only_waits(code: Code, coroutine: ast.AST, stack: list[ast.AST]) -> N
                 raise Unsafe("the task does more than wait", node)
             if isinstance(node, ast.Call):
                 _check_only_waits(code, node, [*stack, definition])
+
+
+def _reads_an_idle_queue(code: Code, call: ast.Call) -> bool:
+    """A task that waits for an item takes it from the others, unless none is ever put."""
+    match call:
+        case ast.Call(ast.Attribute(ast.Name() | ast.Attribute() as queue, "get"), []):
+            made = [ast.unparse(value) for value in assigned_values(code, queue)]
+            only_read = all(is_stored(u) or method_called_on(u) == "get" for u in code.uses(queue))
+            return made == ["asyncio.Queue()"] and only_read
+    return False

@@ -11,6 +11,7 @@ from memwatch.fix.edits import (
     detach,
     drop,
     drop_traceback,
+    keep_number,
     limit_cache,
     limit_dict,
     pass_tensor,
@@ -32,6 +33,7 @@ _KINDS: tuple[Callable[[Cause], Edit | None], ...] = (
     limit_dict.derive,
     drop.derive,
     trim.derive,
+    keep_number.derive,
     detach.derive,
     copy_view.derive,
     drop_traceback.derive,
@@ -39,6 +41,7 @@ _KINDS: tuple[Callable[[Cause], Edit | None], ...] = (
     workarounds.reduce_retracing,
     workarounds.predict_on_batch,
     workarounds.numpy_function,
+    workarounds.print_tensors,
 )
 
 

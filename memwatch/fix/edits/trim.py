@@ -2,17 +2,16 @@
 
 import ast
 
-from memwatch.fix.container import Container, find_container
+from memwatch.fix.constants import possible_values
+from memwatch.fix.container import Container, Write, find_container
 from memwatch.fix.edit import Cause, Change, Edit
 from memwatch.fix.edits.drop import is_never_read
-from memwatch.fix.flow import assigned_values
 from memwatch.fix.hidden_reads import check_only_named_uses, own_writes
 from memwatch.fix.source import (
     Code,
     Unsafe,
     call_taking,
     function_of,
-    is_stored,
     last_name,
     parent,
     scope_of,
@@ -40,14 +39,7 @@ def derive(cause: Cause) -> Edit | None:
     else:
         if any(isinstance(n, ast.Call) for write in writes for n in ast.walk(write.container)):
             raise Unsafe(f"{name} is reached through a call", writes[0].statement)
-        changes = [
-            Change(
-                "after",
-                w.statement,
-                f"del {text_of(w.container)}[:-{_as_written(code, container, count, w.statement)}]",
-            )
-            for w in writes
-        ]
+        changes = [_trimming(code, container, count, write) for write in writes]
     newest = "the newest item" if count == 1 else f"the newest {count:,} items"
     return Edit(
         f"keep only {newest} of {name}",
@@ -79,10 +71,10 @@ def _items_seen(code: Code, read: ast.AST) -> int | None:
     above = parent(read)
     match above:
         case ast.Subscript(value, ast.Slice(lower, upper, None), ast.Load()) if value is read:
-            counts = [from_the_end(code, bound) for bound in (lower, upper or lower)]
+            counts = [_from_the_end(code, bound) for bound in (lower, upper or lower)]
             return None if None in counts else max(filter(None, counts))
         case ast.Subscript(value, index, ast.Load()) if value is read:
-            return from_the_end(code, index)
+            return _from_the_end(code, index)
         case ast.Call(function) if code.library_name(function) == "len":
             return _length_seen(code, above)
     return 1 if _is_truth_test(code, read) else None
@@ -93,11 +85,12 @@ def _length_seen(code: Code, length: ast.Call) -> int | None:
     above = parent(length)
     if isinstance(above, ast.Compare) and len(above.ops) == 1:
         is_left = above.left is length
-        bound = constant(code, above.comparators[0] if is_left else above.left)
+        bounds = possible_values(code, above.comparators[0] if is_left else above.left)
         reaches = isinstance(above.ops[0], (ast.GtE, ast.Lt) if is_left else (ast.LtE, ast.Gt))
-        return None if bound is None else bound + (not reaches)
+        return max(bounds) + (not reaches) if bounds else None
     if (call := call_taking(length)) and code.library_name(call.func) == "min":
-        return min(filter(None, (constant(code, each) for each in call.args)), default=None)
+        known = filter(None, (possible_values(code, each) for each in call.args))
+        return min(map(max, known), default=None)
     return 1 if _is_truth_test(code, length) else None
 
 
@@ -111,47 +104,32 @@ def _is_truth_test(code: Code, node: ast.AST) -> bool:
     return getattr(above, "test", None) is node
 
 
-def from_the_end(code: Code, index: ast.expr | None) -> int | None:
-    number = constant(code, index)
-    return -number if number and number < 0 else None
+def _from_the_end(code: Code, index: ast.expr | None) -> int | None:
+    numbers = possible_values(code, index)
+    return -min(numbers) if numbers and max(numbers) < 0 else None
 
 
-def constant(code: Code, node: ast.expr | None, depth: int = 0) -> int | None:
-    """A whole number that is written out, or given once to a name."""
-    match node:
-        case ast.Constant(int(number)):
-            return number
-        case ast.UnaryOp(ast.USub(), operand):
-            number_or_none = constant(code, operand, depth)
-            return number_or_none and -number_or_none
-        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() as operator, right):
-            a, b = constant(code, left, depth), constant(code, right, depth)
-            if a is not None and b is not None:
-                return {ast.Add: a + b, ast.Sub: a - b, ast.Mult: a * b}[type(operator)]
-        case ast.Name() | ast.Attribute() if depth < 4:
-            uses, values = code.uses(node), assigned_values(code, node)
-            settings = [use for use in uses if is_stored(use) or isinstance(use, ast.arg)]
-            # A field's default may be overridden where its class is called.
-            is_field = any(
-                isinstance(parent(s), ast.AnnAssign) and isinstance(scope_of(s), ast.ClassDef)
-                for s in settings
+def _trimming(code: Code, container: Container, count: int, write: Write) -> Change:
+    """It uses the reads' own name for the window where it can, so that both change together."""
+    kept, function = str(count), function_of(write.statement)
+    local = {last_name(n) for n in ast.walk(function or write.container) if scope_of(n) is function}
+    window: ast.expr
+    for read in container.reads:
+        match parent(read):
+            case ast.Subscript(_, ast.Slice(ast.UnaryOp(ast.USub(), ast.Name(name) as window))):
+                is_same = isinstance(scope_of(window), ast.Module) and name not in local
+                is_same &= source_of(window) is source_of(write.statement)
+            case ast.Subscript(_, ast.Slice(ast.UnaryOp(ast.USub(), ast.Attribute() as window))):
+                texts = {ast.unparse(read), ast.unparse(write.container)}
+                is_same = texts == {f"{ast.unparse(window.value)}.{container.name}"}
+            case _:
+                continue
+        fewest = min(possible_values(code, window), default=0)
+        others = [r for r in container.reads if ast.dump(parent(r)) != ast.dump(parent(read))]
+        if is_same and all((_items_seen(code, other) or 0) <= fewest for other in others):
+            kept = (
+                text_of(window)
+                if fewest > 0 and count == max(possible_values(code, window))
+                else kept
             )
-            if len(settings) == len(values) == 1 and not is_field:
-                return constant(code, values[0], depth + 1)
-    return None
-
-
-def _as_written(code: Code, container: Container, count: int, write: ast.stmt) -> str:
-    """The name that the reads use for the count, so that both change together."""
-    for node in (node for read in container.reads for node in ast.walk(parent(read))):
-        is_named = isinstance(node, ast.Name) and source_of(node) is source_of(write)
-        if is_named and isinstance(node, ast.Name) and constant(code, node) == count:
-            function = function_of(write)
-            is_hidden = function and any(
-                is_stored(n) or isinstance(n, ast.arg)
-                for n in ast.walk(function)
-                if last_name(n) == node.id
-            )
-            if isinstance(scope_of(node), ast.Module) and not is_hidden:
-                return node.id
-    return str(count)
+    return Change("after", write.statement, f"del {text_of(write.container)}[:-{kept}]")

@@ -63,3 +63,17 @@ def numpy_function(cause: Cause) -> Edit | None:
                 changes.append(Change("expression", call.func, text))
     proof = "the function is NumPy's or SciPy's, so it takes arrays and has no gradient"
     return Edit("call tf.numpy_function, not tf.py_function", changes, proof)
+
+
+def print_tensors(cause: Cause) -> Edit | None:
+    if cause.known_as != "PrintPythonValue":
+        return None
+    changes = [
+        Change("expression", value, f"{text_of(call.func.value)}.convert_to_tensor({ORIGINAL})")
+        for call in cause.find(ast.Call)
+        if isinstance(call.func, ast.Attribute)
+        and cause.code.library_name(call.func) == "tensorflow.print"
+        for value in call.args
+        if not isinstance(value, ast.Constant | ast.Starred)
+    ]
+    return Edit("pass tensors to tf.print", changes, "the values are only printed")
