@@ -125,7 +125,7 @@ def with_processes(
     result = replace(result, processes=processes, notes=notes)
     if journal.unseen_work:
         result = with_unseen_part(result, "some of its work ran where memwatch could not look")
-    return _saying_that_it_failed(result) if journal.started.source == "job" else result
+    return saying_that_it_failed(result) if journal.started.source == "job" else result
 
 
 def with_unseen_part(result: Result, what: str) -> Result:
@@ -136,7 +136,7 @@ def with_unseen_part(result: Result, what: str) -> Result:
     return replace(result, verdict="inconclusive", summary=summary, bounded_bytes=None)
 
 
-def _saying_that_it_failed(result: Result) -> Result:
+def saying_that_it_failed(result: Result) -> Result:
     failure = result.failure
     if not failure or result.verdict == "error" or failure.cause.endswith(_ASKED_TO_STOP):
         return result

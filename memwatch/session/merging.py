@@ -17,7 +17,7 @@ from memwatch.errors import MemwatchError
 from memwatch.gate.shards import merged_environment
 from memwatch.judge.conclusion import conclude
 from memwatch.judge.curves import total_peak
-from memwatch.judge.whole_job import entry_of, severity, with_unseen_part
+from memwatch.judge.whole_job import entry_of, saying_that_it_failed, severity, with_unseen_part
 from memwatch.model import Environment, Job, ProcessResult, Result, Run
 from memwatch.model.events import ProcessStarted
 from memwatch.model.journal import Journal
@@ -152,8 +152,7 @@ def _one_job(worst: Result, parts: Sequence[_Part], unread: Sequence[str]) -> Re
         ),
     )
     if failure and not worst.failure:
-        summary = f"the job failed on {failed[0].where}; until then: {result.summary}"
-        result = replace(result, summary=summary)
+        result = saying_that_it_failed(result)
     return with_unseen_part(result, gaps[0][0]) if gaps else result
 
 
