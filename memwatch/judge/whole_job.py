@@ -9,6 +9,7 @@ from memwatch.judge.children import JudgedChild, copy_on_write_notes
 from memwatch.judge.curves import curve_of, total_peak
 from memwatch.judge.daemons import for_a_daemon, is_excluded, matches
 from memwatch.judge.forecast import with_forecast
+from memwatch.judge.routes import task_with_the_line
 from memwatch.model import SIGNALS, WORST_FIRST, Job, ProcessResult, Result
 from memwatch.model.events import ProcessStarted
 from memwatch.model.journal import Journal
@@ -42,15 +43,10 @@ def _own_result(child: JudgedChild) -> Result:
 
 def _names_a_task(child: JudgedChild) -> bool:
     """Whether one of this job's tasks was measured to account for the growth."""
-    routes = (
-        r
-        for loop in child.record.journal.sampled_loops()
-        if loop.routed
-        for r in loop.routed.routes
-    )
-    return any(
-        r.measured and child.result.job and r.route == child.result.job.route for r in routes
-    )
+    loops, named = child.record.journal.sampled_loops(), child.result.job and child.result.job.route
+    routes = [route for loop in loops if loop.routed for route in loop.routed.routes]
+    is_measured = any(route.measured and route.route == named for route in routes)
+    return is_measured or bool(task_with_the_line(routes, child.result.diagnosis))
 
 
 def _counts(journal: Journal, started: ProcessStarted, result: Result) -> bool:

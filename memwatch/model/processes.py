@@ -45,7 +45,9 @@ class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def label_of(name: str | None, host: str | None, role: str, pid: int) -> str:
     """What to call a process in a sentence."""
-    return f"{name} on {host}" if name and host else name or f"{role} {pid}"
+    if not name:
+        return f"{role} {pid}"
+    return f"{name} on {host}" if host and not name.endswith(f"@{host}") else name
 
 
 class Point(NamedTuple):

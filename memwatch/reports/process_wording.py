@@ -125,7 +125,7 @@ def _named(group: list[ProcessResult]) -> str:
     else:
         names = Counter(process.name or process.role for process in group)
         name = listed([_times(count, name) for name, count in sorted(names.items())])
-    return name + (where if first.host else "") + outside
+    return name + (where if first.label != first.name else "") + outside
 
 
 def _finding(group: list[ProcessResult]) -> str:

@@ -27,7 +27,7 @@ PROGRESS = """
 
     def has_found(*words):
         text = "".join(file.read_text() for file in pathlib.Path().glob("**/*.jsonl"))
-        return all(word in text for word in words) or time.monotonic() - BEGAN > 240
+        return all(word in text for word in words) or time.monotonic() - BEGAN > 150
 
     def is_hooked():
         import sys
@@ -132,7 +132,7 @@ TASKS = """
     import os, time, celery, progress
 
     app, kept = celery.Celery("tasks", broker="filesystem://"), []
-    folders = dict.fromkeys(("data_folder_in", "data_folder_out", "control_folder"), "queue")
+    folders = {"data_folder_in": "queue", "data_folder_out": "sent"}
     app.conf.broker_transport_options = folders | {"polling_interval": 0.02}
     app.conf.worker_prefetch_multiplier = 0
     app.conf.worker_enable_remote_control = False
@@ -149,8 +149,10 @@ TASKS = """
         while not progress.has_found('"retained_by":["', '"routed"'):
             for name in ("tasks.resize", "tasks.notify", "tasks.notify") * 5:
                 app.send_task(name)
+                (message,) = os.listdir("sent")  # the worker would read a file that is half written
+                os.rename(f"sent/{message}", f"queue/{message}")
                 time.sleep(0.01)
-            while any(name.endswith(".msg") for name in os.listdir("queue")):
+            while os.listdir("queue") and not progress.has_found("never"):
                 time.sleep(0.05)
 """
 
@@ -243,6 +245,7 @@ def test_two_torchrun_nodes_merge_into_one_verdict(cluster, recipes):
 def test_a_ray_cluster_that_was_started_before_the_job(cluster, recipes):
     project = cluster(
         f"""
+        ray get-auth-token --generate > /dev/null  # for this cluster, in a home that is deleted
         ray start --head --num-cpus 1 --include-dashboard false --node-ip-address 127.0.0.1 \\
           --object-store-memory 1000000000 > /dev/null || exit
         {recipes["ray"]} || exit
@@ -296,7 +299,7 @@ def test_a_dask_cluster_that_was_started_before_the_job(cluster, recipes):
 def test_a_celery_prefork_worker(cluster, recipes):
     project = cluster(
         f"""
-        mkdir queue
+        mkdir queue sent
         C_FORCE_ROOT=1 {recipes["celery"]} &
         python tasks.py && kill $! && wait $!
         """,

@@ -5,7 +5,8 @@ from made import EXACT, PROCESS, Job
 from msgspec.structs import replace
 
 from memwatch.judge.conclusion import conclude
-from memwatch.model import Failure
+from memwatch.judge.routes import growing_route
+from memwatch.model import Diagnosis, Failure, Site
 from memwatch.model.events import (
     LoopStarted,
     Noted,
@@ -96,6 +97,13 @@ def test_a_shared_worker_leaks_only_if_a_task_of_this_job_does(job, own_gain, ve
     number = worker(job, 50 * KB, is_shared=True)
     job.add(Routed(1, [RouteGain("featurize", 50, 50, own_gain)], process=number))
     assert job.result().verdict == verdict
+
+
+@pytest.mark.parametrize(("function", "task"), [("resize", "tasks.resize"), ("size", "tasks.load")])
+def test_the_function_of_the_line_outranks_the_readings_between_tasks(function, task):
+    routes = [RouteGain("tasks.load", 50, 50, 2 * KB), RouteGain("tasks.resize", 50, 50, 0)]
+    site = Site(file="tasks.py", line=3, bytes_per_iteration=KB, function=function)
+    assert growing_route(routes, KB, Diagnosis(sites=[site])) == task
 
 
 @pytest.mark.parametrize(("rate", "verdict"), [(0, "inconclusive"), (50 * KB, "leak")])
