@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from memwatch.fix.edit import Cause
-from memwatch.fix.flow import ADDING, REMOVING, assigned_values, is_written, root_of, words
+from memwatch.fix.flow import ADDING, REMOVING, is_written, root_of
 from memwatch.fix.source import (
     Code,
     Function,
@@ -29,8 +29,6 @@ from memwatch.fix.source import (
 _HOLDER = re.compile(
     r"(?P<owner>.+?)\.(?:<(?P<mark>local|closure|default) )?(?P<name>\w+)>?(?P<keys>(?:\[[^]]*\])*)"
 )
-
-_NO_ARRAYS = words("float int str len round range next bool time datetime os uuid random math")
 
 
 class Write(NamedTuple):
@@ -81,60 +79,9 @@ def find_container(cause: Cause) -> Container | None:
     return max(found, key=nearness, default=None)
 
 
-def kept_values(code: Code, container: Container, *, with_detached: bool = False) -> list[ast.expr]:
-    """The expressions that may be the arrays or tensors which it is given."""
-
-    def is_plain(value: ast.AST, depth: int = 0) -> bool:
-        match value:
-            case ast.Constant() | ast.JoinedStr() | ast.Compare() | ast.Lambda():
-                return True
-            case ast.Call(function):
-                name, library = last_name(function), code.library_name(function)
-                is_detached = name in ("detach", "numpy") and not with_detached
-                is_python = library and library.partition(".")[0] in _NO_ARRAYS
-                return is_detached or name in ("item", "tolist") or bool(is_python)
-            case ast.BinOp(left, _, right):
-                return is_plain(left, depth) and is_plain(right, depth)
-            case ast.Name() | ast.Attribute() if depth < 3 and value not in container.uses:
-                uses = code.uses(value)
-                given = assigned_values(code, value)
-                given += [
-                    a.value
-                    for u in uses
-                    if isinstance(a := parent(u), ast.AugAssign) and a.target is u
-                ]
-                given += [
-                    a.iter for u in uses if isinstance(a := parent(u), ast.For) and a.target is u
-                ]
-                counts = any(_is_counter(use) for use in uses)
-                return counts or (bool(given) and all(is_plain(v, depth + 1) for v in given))
-        return False
-
-    def leaves(value: ast.expr) -> list[ast.expr]:
-        match value:
-            case ast.Tuple(items) | ast.List(items) | ast.Dict(_, items):
-                return [leaf for item in items for leaf in leaves(item)]
-            case ast.ListComp(item) | ast.GeneratorExp(item) | ast.DictComp(_, item):
-                return leaves(item)
-            case ast.Call(function, args, keywords) if (
-                any(isinstance(each, ast.ClassDef) for each in code.definitions(function))
-                or code.library_name(function) == "dict"
-            ):
-                return [leaf for v in (*args, *(k.value for k in keywords)) for leaf in leaves(v)]
-            case ast.Name() if len(given := assigned_values(code, value)) == 1:
-                if isinstance(given[0], ast.Dict | ast.Tuple) and len(code.uses(value)) == 2:
-                    return leaves(given[0])
-        return [] if is_plain(value) or isinstance(value, ast.Starred) else [value]
-
-    return [leaf for write in container.writes for value in write.values for leaf in leaves(value)]
-
-
-def _is_counter(use: ast.AST) -> bool:
-    """Whether it is the `i` of `for i, item in enumerate(...)`."""
-    match parent(parent(use)):
-        case ast.For(ast.Tuple([first, *_]), ast.Call(ast.Name("enumerate"))):
-            return first is use
-    return False
+def is_total_with_graph(cause: Cause, container: Container) -> bool:
+    """Whether it is one tensor, which grows only by its autograd graph."""
+    return "graph" in cause.leak.keeps and all(w.how in ("+=", "=") for w in container.writes)
 
 
 def _variables(cause: Cause, parts: re.Match[str], *, is_at_top: bool) -> list[ast.AST]:

@@ -1,12 +1,22 @@
 """A cause as it stands in the source, and the changes that may stop it."""
 
 import ast
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from memwatch.fix.source import Code, Node, Source, function_of, last_name, line_of, source_of
+from memwatch.fix.source import (
+    Code,
+    Function,
+    Node,
+    Source,
+    function_of,
+    last_name,
+    line_of,
+    source_of,
+)
 from memwatch.model import Leak
 
 ORIGINAL = "_ORIGINAL_"
@@ -55,11 +65,15 @@ class Cause:
         """Those on the lines that allocate."""
         return [n for source in self.sources for n in source.find(kind) if self.allocates(n)]
 
+    @functools.cached_property
+    def functions(self) -> set[Function | None]:
+        """Those that allocate. None stands for a module's own code."""
+        return {function_of(node) for node in self.find(ast.expr)}
+
     def calls_nearby(self) -> list[ast.Call]:
         """All the calls in the functions that allocate."""
-        functions = {function_of(node) for node in self.find(ast.expr)}
         calls = (call for source in self.sources for call in source.find(ast.Call))
-        return [call for call in calls if function_of(call) in functions]
+        return [call for call in calls if function_of(call) in self.functions]
 
 
 def unused_name(wanted: str, near: ast.AST) -> str:

@@ -9,6 +9,7 @@ from memwatch.fix.source import (
     Code,
     Comprehension,
     Function,
+    Unsafe,
     ancestors,
     call_of,
     call_taking,
@@ -50,6 +51,8 @@ SAME_OBJECTS = words(
 
 
 _DEEPEST = 3
+_MOST_PLACES = 5000
+"""In a large project, a common name leads everywhere, and following it would take minutes."""
 
 Place = tuple[ast.AST, int]
 """An expression, and the number of containers that lie around the value in it."""
@@ -72,6 +75,8 @@ def follow(code: Code, starts: Iterable[ast.AST], reach: Reach, depth: int = 0) 
             if (reached := (node, max(0, min(layers, _DEEPEST)))) not in seen:
                 seen.add(reached)
                 places.append(reached)
+        if len(places) > _MOST_PLACES:
+            raise Unsafe("too many places to follow may use the value", places[0][0])
     return Flow([n for n, d in places if not d], [n for n, d in places if d], exits)
 
 

@@ -139,6 +139,7 @@ def _seed_generators() -> None:
     imports = ImportHook()
     imports.add("numpy.random", lambda module: module.seed(0))
     imports.add("torch", lambda module: module.manual_seed(0))
+    imports.add("tensorflow", lambda module: module.random.set_seed(0))
     imports.install(Hooks())
 
 

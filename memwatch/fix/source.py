@@ -64,6 +64,13 @@ class Source:
                 found |= {a.asname or a.name: f"{home}.{a.name}" for a in node.names}
         return found
 
+    @functools.cached_property
+    def by_name(self) -> dict[str, list[ast.AST]]:
+        found: dict[str, list[ast.AST]] = {}
+        for node in self.nodes:
+            found.setdefault(last_name(node), []).append(node)
+        return found
+
     def find(self, kind: type[Node]) -> list[Node]:
         return [node for node in self.nodes if isinstance(node, kind)]
 
@@ -77,6 +84,7 @@ class Code:
             part for name in contents for part in PurePosixPath(name).with_suffix("").parts
         }
         self._named: dict[str, list[ast.AST]] = {}
+        self._uses: dict[tuple[ast.AST | None, str], list[ast.AST]] = {}
 
     def mentioning(self, word: str) -> list[Source]:
         return [source for source in self.files.values() if word in source.text]
@@ -85,7 +93,9 @@ class Code:
         """Every variable, attribute, parameter and definition with this name."""
         if name not in self._named:
             sources = self.mentioning(name) if name else []
-            self._named[name] = [n for s in sources for n in s.nodes if last_name(n) == name]
+            self._named[name] = [
+                node for source in sources for node in source.by_name.get(name, ())
+            ]
         return self._named[name]
 
     def library_name(self, node: ast.AST) -> str:
@@ -104,18 +114,22 @@ class Code:
 
     def uses(self, node: ast.AST) -> list[ast.AST]:
         """Every mention of what may be the same variable or attribute."""
-        name = last_name(node)
-        if isinstance(node, ast.Attribute) or isinstance(scope_of(node), ast.ClassDef):
-            return [
-                use
-                for use in self.named(name)
-                if (isinstance(use, ast.Attribute) and not self.library_name(use)) or is_field(use)
-            ]
-        scope = scope_of(node)
+        scope = None if isinstance(node, ast.Attribute) else scope_of(node)
+        key = (None if isinstance(scope, ast.ClassDef) else scope, last_name(node))
+        if key not in self._uses:
+            self._uses[key] = self._find_uses(*key)
+        return list(self._uses[key])
+
+    def _find_uses(self, scope: ast.AST | None, name: str) -> list[ast.AST]:
+        if scope is None:
+            attributes = (
+                use for use in self.named(name) if isinstance(use, ast.Attribute) or is_field(use)
+            )
+            return [use for use in attributes if not self.library_name(use)]
         if isinstance(scope, ast.Module):
-            return self._uses_of_global(source_of(node), name)
-        variables = (use for use in self.named(name) if isinstance(use, ast.Name | ast.arg))
-        return [use for use in variables if scope_of(use) is scope]
+            return self._uses_of_global(source_of(scope), name)
+        variables = (use for use in ast.walk(scope) if isinstance(use, ast.Name | ast.arg))
+        return [use for use in variables if last_name(use) == name and scope_of(use) is scope]
 
     def definitions(self, node: ast.AST) -> list[Function | ast.ClassDef]:
         """The project's functions and classes that a name may stand for."""
@@ -158,7 +172,7 @@ class Code:
             origin, _, there = source.imports.get(known_as, "").rpartition(".")
             module = origin.rpartition(".")[2]
             found = [(s, there) for s in self.files.values() if there and s.module == module]
-            for other in self.mentioning(known_as):
+            for other in self.mentioning(known_as) if known_as else ():
                 found += [
                     (other, known_as if alias == "*" else alias)
                     for alias, full in other.imports.items()
@@ -309,6 +323,7 @@ def is_field(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and isinstance(scope_of(node), ast.ClassDef)
 
 
+@functools.cache
 def scope_of(node: ast.AST) -> ast.AST:
     """The function, comprehension, class or module whose variable a name is."""
     if isinstance(node, ast.arg):

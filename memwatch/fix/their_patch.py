@@ -5,7 +5,7 @@ import ast
 from memwatch.fix.behaviour import Behaviour, differs_in
 from memwatch.fix.checks import Proposal
 from memwatch.fix.constants import possible_values
-from memwatch.fix.container import Container, find_container
+from memwatch.fix.container import Container, find_container, is_total_with_graph
 from memwatch.fix.edit import Cause
 from memwatch.fix.edits import copy_view, detach, limit_cache, limit_dict, trim
 from memwatch.fix.edits.drop import is_never_read
@@ -53,8 +53,7 @@ def proof_for(cause: Cause, patched: Cause, *, keeps_the_values: bool) -> str:
     if not old:
         return ""
     name, has_graph = old.name, "graph" in cause.leak.keeps
-    is_total = has_graph and all(write.how in ("+=", "=") for write in old.writes)
-    if new and _keeps_as_many(old, new) and (keeps_the_values or is_total):
+    if new and _keeps_as_many(old, new) and (keeps_the_values or is_total_with_graph(cause, old)):
         if has_graph:
             detach.check_graph_is_unused(cause, old, may_be_shown=True)
         elif "view of" in cause.leak.keeps:

@@ -13,6 +13,7 @@ TOTAL = "total = 0\ndef step():\n    global total\n    loss = model(x)  #!\n    
         (TOTAL + "def f(): return float(total / n)", "m.total", "total += loss.detach()"),
         (TOTAL + "print(f'{total / n:.3f}', total.item())", "m.total", "total += loss.detach()"),
         (TOTAL + "print('%.3f' % total)", "m.total", "total += loss.detach()"),
+        ("log = []\nlog.append(h[0])  #!\nlen(log)", "m.log", "h[0].detach().clone())"),
         (TOTAL + "    loss.backward()", "m.total", "total += loss.detach()"),
         (TOTAL + "    return total\nprint(float(step()))", "m.total", "total += loss.detach()"),
         (TOTAL.replace("+= loss", "+= loss * n"), "m.total", "total += (loss * n).detach()"),
@@ -82,6 +83,30 @@ def test_a_scalar_tensor_becomes_a_number_only_if_no_read_computes_with_it(progr
     assert "f(x).item()" in text("float(log[0]) / len(log)")
     assert "f(x).detach()" in text("float(sum(log))")
     assert "f(x).detach()" in text("float(log[0] * 2)")
+
+
+METER = """
+import time
+class Meter:
+    def __init__(self):
+        self.sum = 0
+    def update(self, value, n=1):
+        self.sum += value * n
+losses, times = Meter(), Meter()
+def step():
+    loss = model(x)  #!
+    losses.update(loss, len(x))
+    times.update(time.time())
+    return f"{losses.sum:.3f}"
+def validate():
+    losses.update(score())
+"""
+
+
+def test_a_meter_that_also_gets_numbers_is_given_a_detached_tensor(program):
+    text = program(METER, "m.losses.sum", "Tensor", **GRAPH).text()
+    assert text.count("detach") == 1
+    assert "losses.update(loss.detach(), len(x))" in text
 
 
 def test_a_backward_pass_in_another_module_counts(program):

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from memwatch.fix.container import Container, find_container, kept_values
+from memwatch.fix.container import Container, find_container
 from memwatch.fix.edit import ORIGINAL, Cause, Change, Edit
 from memwatch.fix.flow import (
     SAME_OBJECTS,
@@ -15,6 +15,7 @@ from memwatch.fix.flow import (
     words,
 )
 from memwatch.fix.hidden_reads import check_no_reflection
+from memwatch.fix.kept_values import kept_values
 from memwatch.fix.source import (
     Code,
     Unsafe,
@@ -48,7 +49,7 @@ def derive(cause: Cause) -> Edit | None:
     copy = f"{ORIGINAL}.clone()" if cause.known_as == "SharedTensors" else copy
     if not copy or not (container := find_container(cause)):
         return None
-    values = kept_values(cause.code, container, with_detached=True)
+    values = kept_values(cause, container)
     if len(values) > len(container.writes):  # of the items of a tuple, only those that are cut out
         values = [value for value in values if _is_cut(cause.code, value)] or values
     check_memory_is_not_shared(cause, container)
@@ -64,7 +65,7 @@ def check_memory_is_not_shared(cause: Cause, container: Container) -> None:
     for node in items:
         if is_written(node) or is_identified(node):
             raise Unsafe(f"an item of {name} shares its memory on purpose, or is changed", node)
-    for value in kept_values(code, container, with_detached=True):
+    for value in kept_values(cause, container):
         origins = list(_origins(code, value, value, set()))
         uses = [use for variable, _ in origins for use in code.uses(variable)]
         for node in follow(code, uses, "parts").nodes:

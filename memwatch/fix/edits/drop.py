@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from memwatch.fix.container import Container, Write, find_container
+from memwatch.fix.container import Container, Write, find_container, is_total_with_graph
 from memwatch.fix.edit import Cause, Change, Edit
 from memwatch.fix.hidden_reads import check_only_named_uses, own_writes
 from memwatch.fix.purity import is_pure_call
@@ -14,7 +14,7 @@ def derive(cause: Cause) -> Edit | None:
     container = find_container(cause)
     if not container or not is_never_read(cause.code, container):
         return None
-    if "graph" in cause.leak.keeps and all(w.how in ("+=", "=") for w in container.writes):
+    if is_total_with_graph(cause, container):
         return None  # a total stops growing once it is detached, and then keeps its value
     check_only_named_uses(cause, container)
     changes = [

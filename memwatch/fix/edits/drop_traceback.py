@@ -3,10 +3,11 @@
 import ast
 import re
 
-from memwatch.fix.container import find_container, kept_values
+from memwatch.fix.container import find_container
 from memwatch.fix.edit import ORIGINAL, Cause, Change, Edit
 from memwatch.fix.flow import follow
 from memwatch.fix.hidden_reads import check_no_reflection
+from memwatch.fix.kept_values import kept_values
 from memwatch.fix.source import Unsafe, call_taking, enclosing, following, last_name, parent
 
 
@@ -22,7 +23,7 @@ def derive(cause: Cause) -> Edit | None:
         if needs or isinstance(above, ast.Raise) or node in flow.exits:
             raise Unsafe(f"the program may need the tracebacks in {name}", node)
     check_no_reflection(cause, container)
-    for value in kept_values(code, container):
+    for value in kept_values(cause, container):
         handler = enclosing(value, ast.ExceptHandler)
         if handler and handler.name == last_name(value):
             last = handler.body[-1]

@@ -3,7 +3,7 @@
 import ast
 
 from memwatch.fix.constants import possible_values
-from memwatch.fix.container import Container, Write, find_container
+from memwatch.fix.container import Container, Write, find_container, is_total_with_graph
 from memwatch.fix.edit import Cause, Change, Edit
 from memwatch.fix.edits.drop import is_never_read
 from memwatch.fix.hidden_reads import check_only_named_uses, own_writes
@@ -24,7 +24,9 @@ _ADD_AT_THE_END = ("append", "extend", "+=")
 
 def derive(cause: Cause) -> Edit | None:
     container, code = find_container(cause), cause.code
-    if not container or is_never_read(code, container):
+    if not (container and container.writes) or is_never_read(code, container):
+        return None
+    if is_total_with_graph(cause, container):
         return None
     count = newest_read(cause, container)
     writes, name = own_writes(cause, container), container.name
