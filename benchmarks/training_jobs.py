@@ -96,7 +96,8 @@ SKELETONS = {
         optimizer = torch.optim.Adam(policy.parameters())
         for episode in range(STEPS):
             chosen, frames = [], []
-            for _ in range(1 + int(lengths.expovariate(1 / 6))):
+            mean = 2 + 12 * episode / STEPS  # episodes get longer as the policy learns
+            for _ in range(1 + int(lengths.expovariate(1 / mean))):
                 frames.append(torch.ones(20_000))
                 chosen.append(policy(torch.randn(16)).log_softmax(0).max())
             optimizer.zero_grad()

@@ -80,8 +80,21 @@ def test_only_a_pass_with_steps_in_it_is_an_epoch(job):
         for _ in range(3):
             job.step()
         begin_pass()
+    job.step()  # a step is counted when the next one begins
     assert {loop.unit: job.count(loop) for loop in job.loops()} == {"step": 45, "epoch": 15}
     assert job.agent.first_epoch_left() is None
+
+
+def test_a_step_is_sampled_when_its_episode_has_been_freed(job):
+    for length in range(2, 12):
+        episode = []
+        for _ in range(length):
+            job.model()
+            episode.append(bytes(1 << 20))
+        job.step()
+    (steps,) = (loop.loop for loop in job.loops() if loop.unit == "step")
+    levels = [event.sample.heap for event in job if type(event) is Sampled and event.loop == steps]
+    assert len(levels) == 9 and max(levels) - min(levels) < 1 << 20
 
 
 def test_a_loop_within_a_library_call_starts_again_with_each_call(job):

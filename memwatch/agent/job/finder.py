@@ -58,6 +58,7 @@ class LoopFinder:
         self._epochs_seen: set[_Key] = set()
         self._first_epoch: _Key | None = None
         self._rounds, self._stepped_at = OptimizerRounds(), -1.0
+        self._step_began_at = -1.0
         self._training: Training | None = None
         self._loaders: dict[_Key, Training] = {}
         """Those whose passes are epochs, because steps were taken in them."""
@@ -89,6 +90,8 @@ class LoopFinder:
             return
         if is_new:
             return
+        if self._training and unit == "call" and site.called_at > self._step_began_at:
+            self._training.count_steps()  # this line ran in the last step, so it begins the next
         # Several calls in one loop body are one loop, which needs sampling only once.
         busiest = self._busiest or site
         is_covered = (
@@ -146,7 +149,8 @@ class LoopFinder:
         if not training.steps.count:
             found = running_call(caller, self._code)
             training.steps.library_line = _line(found[1]) if found else None
-        self._count_steps(training, steps)
+        self._step_began_at, self._stepped_at = self._stepped_at, agent.seconds
+        training.take_steps(steps)
 
     def on_trainer(self, what: str, caller: FrameType, trainer: Trainer) -> None:
         key = self._key(what, caller)
@@ -165,7 +169,8 @@ class LoopFinder:
             training.steps.within = training.epochs.within = calls.number if calls else None
             self._agent.trainer = training.steps, run.trainer.save
             training.begin_epochs(training.planned_share_left)
-        self._count_steps(training, 1)
+        self._stepped_at = self._agent.seconds
+        self._agent.count(training.steps)
 
     def on_trainer_epoch(self) -> None:
         if (run := self._run) and run.has_stepped:
@@ -191,10 +196,6 @@ class LoopFinder:
         if key not in self._trainings:
             self._trainings[key] = Training(self._agent, f"{key[0]}{_place(key)}")
         return self._trainings[key]
-
-    def _count_steps(self, training: Training, steps: int) -> None:
-        self._stepped_at = self._agent.seconds
-        self._agent.count(training.steps, steps)
 
     def _follow_library_call(self, loop: JobLoop, caller: FrameType) -> None:
         """A loop within a library call starts again with each call, and the calls are a loop."""

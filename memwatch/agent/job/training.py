@@ -18,6 +18,8 @@ class Training:
         self.epochs = agent.new_loop("epoch", f"epochs of {name}")
         self.steps.trains = self.epochs.trains = True
         self._left: Callable[[], float | None] | None = None
+        self._uncounted = 0
+        self._left_at_the_step: float | None = None
 
     def begin(self, plan: TrainingPlan) -> None:
         for loop, first, last in ((self.steps, *plan[:2]), (self.epochs, *plan[2:])):
@@ -30,9 +32,22 @@ class Training:
         self._agent.first_epoch_left = self._first_epoch_left
         self._agent.count(self.epochs, 0)
 
+    def take_steps(self, steps: int) -> None:
+        """They are counted when the next step begins. By then an episode's data has been freed."""
+        self.count_steps()
+        self._left_at_the_step, self._uncounted = self._first_epoch_left(), steps
+
+    def count_steps(self) -> None:
+        if self._uncounted:
+            try:
+                self._agent.count(self.steps, self._uncounted)
+            finally:
+                self._uncounted = 0
+
     def epoch_ends(self) -> None:
-        if self.steps.count != self.epochs.steps:  # a pass without a step was a validation
-            self._left, self.epochs.steps = None, self.steps.count
+        steps = self.steps.count + self._uncounted
+        if steps != self.epochs.steps:  # a pass without a step was a validation
+            self._left, self.epochs.steps = None, steps
             self._agent.count(self.epochs)
             if self.epochs.count == 1:  # the next step shows what the first epoch has left
                 self.steps.sample_soon(self._agent.seconds)
@@ -47,7 +62,9 @@ class Training:
         return max(0.0, 1 - self.steps.count * epochs / steps) if steps and epochs else 0.0
 
     def _first_epoch_left(self) -> float | None:
-        return self._left() if self._left else None
+        if not self._left:
+            return None
+        return self._left_at_the_step if self._uncounted else self._left()
 
 
 class OptimizerRounds:
