@@ -125,7 +125,7 @@ class LoopJudge:
             if steps
             else None,
             tolerance_share=tolerance.share,
-            route=growing_route(routes, result.bytes_per_iteration),
+            route=growing_route(routes, result.bytes_per_iteration, result.diagnosis),
         )
 
     def _epochs_done(self) -> str:
