@@ -74,11 +74,12 @@ EMBED = """
     )
     embedder = Embedder.options(name="embedder", lifetime="detached").remote()
     print("set up:", ray.get(embedder.ping.remote()), ray.get(embedder.is_hooked.remote()))
-    references = []
+    references, began = [], time.monotonic()
     while not progress.has_found('"expression":"<Embedder>.seen"', '.references"', '"routed"'):
         for _ in range(20):
-            references.append(embedder.embed.remote(len(references)))
-            ray.get(embedder.ping.remote())
+            ray.get([embedder.embed.remote(os.urandom(8)), embedder.ping.remote()])
+            while len(references) < 15 * (time.monotonic() - began):
+                references.append(ray.put(bytes(200_000)))
             time.sleep(0.04)
 """
 RAY_AFTERWARDS = """
