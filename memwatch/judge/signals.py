@@ -28,7 +28,7 @@ _BUSY_THREAD_SECONDS = 0.002
 """Other threads that used more processor time than this ran, so their caches may have filled."""
 _SETTLING_ITERATIONS = 40
 """A framework's first calls fill its caches steadily, so a shorter run needs more growth."""
-_LOG_ERROR_SHARE, _MOST_LOG_ERROR = 0.5, 4 * MIB
+_LOG_ERROR, _LOG_ERROR_SHARE = 4 * MIB, 0.05
 """An engine's logs are estimated, and garbage comes with their entries. This much may be theirs.
 
 It is an amount and not a rate, so any leak that lasts passes it.
@@ -82,5 +82,6 @@ def _resolution(signal: SignalName, samples: Sequence[Sample], instrument: Instr
         resolution += instrument.resolution_per_thread * (samples[1].threads or 1)
     if signal in ("heap", "python_heap"):  # more than twice would hide leaks in slow steps
         resolution *= min(2, max(1, _SETTLING_ITERATIONS / last.iteration))
-        resolution += min(_MOST_LOG_ERROR, _LOG_ERROR_SHARE * (last.engine_logs or 0))
+        logs = last.engine_logs or 0
+        resolution += min(logs / 2, max(_LOG_ERROR, _LOG_ERROR_SHARE * logs))
     return resolution
