@@ -110,7 +110,9 @@ def _traced(
     lines = tuple(line for line in origin.lines if line in steady or is_rebound)
     has_stopped = (held.holder.items_per_iteration or 0) >= 1 and origin.length == held.length
     # A library has many lists whose lengths come and go, such as the batches of one step.
-    is_unsure = held.holder.library and held.is_container and origin.length is not None
+    # A module gains names once, when a part of the script first runs.
+    is_unsure = held.holder.library or len(held.holder.path) == 1
+    is_unsure = is_unsure and held.is_container and origin.length is not None
     is_unsure = is_unsure and (origin.length or 0) <= (held.length or 0)
     entry, total = loop.catalogue.held_by(held.holder.kind), sum(dict(origin.tensor_bytes).values())
     files = dict.fromkeys(file for file, _ in lines if held.can_empty and not held.holder.library)
