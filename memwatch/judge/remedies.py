@@ -55,8 +55,9 @@ def judge_remedy(
     outcome: Literal["stopped", "reduced", "no effect"] = "no effect"
     if stopped or left < _REDUCED_SHARE * before:
         outcome = "stopped" if stopped else "reduced"
+    left = round(max(0.0, left), 2)
     return Remedy(
-        name=name, action=action, bytes_per_iteration=max(0.0, left), outcome=outcome, of_rss=of_rss
+        name=name, action=action, bytes_per_iteration=left, outcome=outcome, of_rss=of_rss
     )
 
 
