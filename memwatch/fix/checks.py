@@ -89,6 +89,8 @@ class Checker:
         ]
         if after.verdict == "inconclusive" and not passed:
             detail = f"the patched program got no verdict: {after.summary}"
+        elif after.verdict == "bounded" and after.caps:
+            detail += f"; {after.summary}"
         elif after.verdict == "leak" and added:
             passed, detail = False, f"the patched program leaks {SIGNALS[added[0]].label}"
         return rates[before.signal][1], seen, Check("growth", passed, detail)

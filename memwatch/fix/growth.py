@@ -15,6 +15,9 @@ def rate_of(result: Result, signal: SignalName) -> float:
 def rate_left(before: Result, after: Result, signal: SignalName) -> float:
     """In the unit of `before`. Without a verdict, it is the most that the run leaves possible."""
     rate = rate_of(after, signal)
+    # A container that fills towards a limit is not part of a leak's rate either.
+    if after.verdict == "bounded" and SIGNALS[signal].is_memory:
+        rate = max(0.0, rate - sum(cap.bytes_per_iteration for cap in after.caps))
     if after.verdict == "inconclusive" and SIGNALS[signal].is_memory:
         rate = max(rate, after.interval[1]) or rate_of(before, signal)
     if rate and after.unit != before.unit:

@@ -102,6 +102,13 @@ def test_a_hook_that_only_records_is_removed(hook, text):
     assert "    finally:\n        handle.remove()\n" in text
 
 
+def test_a_hook_that_a_training_loop_registers_is_removed_in_each_turn(hook):
+    text = f"seen = {{}}\nfor x in xs:\n    net.register_forward_hook({RECORDS})  #!\n    net(x)\n"
+    assert hook(text + "    f(seen['y'])\n").text().endswith("finally:\n        handle.remove()\n")
+    assert hook(text + "net(z)\nf(seen['y'])").refusal()
+    assert hook(text.replace("update(y=o)", "append(o)")).refusal()
+
+
 def test_hooks_that_a_loop_registers_are_all_removed(hook):
     text = (
         "def step():\n    seen = []\n    for layer in net:\n"

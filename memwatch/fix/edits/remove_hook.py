@@ -1,4 +1,4 @@
-"""Remove a hook on every path out of the function that registers it."""
+"""Remove a hook on every path out of the function or loop body that registers it."""
 
 import ast
 import itertools
@@ -9,16 +9,17 @@ from memwatch.fix.flow import ADDING, root_of, way_out
 from memwatch.fix.purity import is_pure_call
 from memwatch.fix.source import (
     Code,
-    Function,
     Unsafe,
     ancestors,
     arguments_of,
+    enclosing_loop,
     following,
     function_of,
     is_stored,
     is_within,
     last_name,
     line_of,
+    names_in,
     parent,
     scope_of,
     statement_of,
@@ -34,17 +35,25 @@ def derive(cause: Cause) -> Edit | None:
     ]
     changes = []
     for number, call in enumerate(sorted(calls, key=line_of)):
-        if (function := function_of(call)) and call.args:
-            _check_only_records(cause.code, call, function)
+        if (turn := _turn_of(call)) and call.args:
+            _check_only_records(cause.code, call, turn)
             name = unused_name(f"handle_{number + 1}" if number else "handle", call)
-            changes += _removal(cause.code, call, function, name)
+            changes += _removal(cause.code, call, turn, name)
     proof = "the hook only records values, and they are read only while it is registered"
     return Edit("remove the hook after use", changes, proof)
 
 
-def _removal(code: Code, call: ast.Call, function: Function, name: str) -> list[Change]:
+def _turn_of(call: ast.Call) -> ast.stmt | None:
+    """The function or loop that registers it again each time. A loop over layers is neither."""
+    loop = enclosing_loop(call)
+    while isinstance(loop, ast.For) and names_in(loop.target) & names_in(call):
+        loop = enclosing_loop(loop)
+    return loop or function_of(call)
+
+
+def _removal(code: Code, call: ast.Call, turn: ast.stmt, name: str) -> list[Change]:
     top = statement = statement_of(call)
-    for above in itertools.takewhile(lambda each: each is not function, ancestors(statement)):
+    for above in itertools.takewhile(lambda each: each is not turn, ancestors(statement)):
         if isinstance(above, ast.stmt) and (
             following(above) or isinstance(above, ast.For | ast.While)
         ):
@@ -57,7 +66,7 @@ def _removal(code: Code, call: ast.Call, function: Function, name: str) -> list[
 
     def is_own(variable: ast.Name) -> bool:
         settings = [u for u in code.uses(variable) if is_stored(u) or isinstance(u, ast.arg)]
-        return scope_of(variable) is function and len(settings) == 1 and is_stored(settings[0])
+        return len(settings) == 1 and is_stored(settings[0]) and is_within(settings[0], turn)
 
     match statement:
         case ast.Expr(value) if value is call and top is statement:
@@ -77,7 +86,7 @@ def _removal(code: Code, call: ast.Call, function: Function, name: str) -> list[
     raise Unsafe("the hook's handle is kept or passed on", call)
 
 
-def _check_only_records(code: Code, call: ast.Call, function: Function) -> None:
+def _check_only_records(code: Code, call: ast.Call, turn: ast.stmt) -> None:
     """Old hooks run again in each later pass, so what they do there must not matter."""
     given = call.args[0]
     # A call such as `recorder(outputs)` makes the hook, and lends it its arguments.
@@ -96,7 +105,7 @@ def _check_only_records(code: Code, call: ast.Call, function: Function) -> None:
         parameters = (use for use in code.uses(target) if isinstance(use, ast.arg))
         is_lent = maker and any(function_of(each) is hook for each in parameters)
         for record in filter(last_name, lent) if is_lent else [target]:
-            if isinstance(record, ast.Name) and scope_of(record) is function:
+            if isinstance(record, ast.Name) and scope_of(record) is turn:
                 _check_own_record(code, record, hook, call)
             else:
                 _check_shared_record(code, record, node, hook, call)
@@ -135,15 +144,13 @@ def _check_own_record(code: Code, record: ast.Name, hook: ast.AST, call: ast.Cal
 def _check_shared_record(
     code: Code, record: ast.AST, write: ast.AST, hook: ast.AST, call: ast.Call
 ) -> None:
-    """Each old hook may set the same entry to the same value, if only this function reads it."""
-    function, name = function_of(call), last_name(record)
+    """Each old hook may set the same entry to the same value, if only this turn reads it."""
+    turn, name = _turn_of(call) or call, last_name(record)
     sets = is_stored(write) and not isinstance(parent(write), ast.AugAssign)
     sets |= isinstance(write, ast.Call) and last_name(write.func) in ("update", "__setitem__")
     if not sets or (isinstance(record, ast.Name) and is_within(scope_of(record), hook)):
         raise Unsafe(f"each old hook changes {name} again", write)
-    is_always = not any(
-        isinstance(a, ast.If) and function_of(a) is function for a in ancestors(call)
-    )
+    is_always = not any(isinstance(a, ast.If) and is_within(a, turn) for a in ancestors(call))
     for use in code.uses(record):
         if (
             use is record
@@ -152,7 +159,8 @@ def _check_shared_record(
             or last_name(parent(use)) == "clear"
         ):
             continue
-        is_after = function_of(use) is function and line_of(use) > line_of(call)
+        is_near = is_within(use, turn) and function_of(use) is function_of(call)
+        is_after = is_near and line_of(use) > line_of(call)
         if (
             not (is_always and is_after)
             or is_within(use, hook)
