@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from memwatch.engines.pickled_code import follow_unpickling
 from memwatch.engines.protocol import Work
 from memwatch.hook_registry import Hooks, hide_our_frame
 from memwatch.model.processes import Identity
@@ -57,6 +58,7 @@ def hook_tasks(module: Any, hooks: Hooks, work_for: Callable[[Any, Any], Work | 
             if work:
                 work.tasks.end(_describe, (task.key,))
 
+    follow_unpickling(hooks)
     hook("_run_task", state_at=2)
     hook("_run_actor", state_at=3)
     hooks.patch(module, "_run_task_async", run_coroutine)

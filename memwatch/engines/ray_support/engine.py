@@ -74,7 +74,7 @@ class Ray(Engine):
         for function in functions:
             while type(function) is FunctionType:
                 if function.__globals__.get("__name__") == "__main__":
-                    yield "__main__", function.__globals__
+                    yield "<script>", function.__globals__
                 function = vars(function).get("__wrapped__")
 
     def hook_work(self, module: ModuleType, hooks: Hooks, work: Work) -> None:
