@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, ModuleType
 
 from memwatch.cells import cell_name
+from memwatch.engines.pickled_code import UNNAMED_FILE, with_its_file
 from memwatch.explain import containers
 from memwatch.explain.distributions import distribution_of
 from memwatch.frameworks import registry
@@ -113,7 +114,7 @@ class UserCode:
     def _nearest(self, stack: Iterable[Line], counts: Callable[[str], bool]) -> Line | None:
         nearest = None
         tracing = False
-        for line in stack:
+        for line in map(with_its_file, stack):
             if is_ours(line[0]) and line[0] not in _WRAPPERS:
                 break
             tracing = tracing or self._is_tracing_file(line[0])
@@ -131,7 +132,7 @@ class UserCode:
         if not file or is_ours(file) or registry.owns_file(file):
             return False
         if file.startswith("<"):
-            return file in linecache.cache or file == "<stdin>"
+            return file in linecache.cache or file in ("<stdin>", UNNAMED_FILE)
         installed = any(part in _LIBRARY_FOLDERS for part in file.split(os.sep))
         return not (installed or file.startswith(self._libraries) or file.endswith(".pyx"))
 
