@@ -1,7 +1,6 @@
 """Noticing that a loop runs within one call of a library, and when that call has returned."""
 
 import dis
-import functools
 import inspect
 import sys
 from collections.abc import Iterator
@@ -12,6 +11,9 @@ from memwatch.explain.user_code import UserCode, is_ours
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 """The user's own loop runs while such a frame lasts."""
+_MOST_PLACES = 1024
+
+_in_a_loop: dict[tuple[str, int, int], bool] = {}
 
 
 class LibraryCall:
@@ -61,10 +63,14 @@ def _is_a_library_function(frame: FrameType) -> bool:
     return not (frame.f_code.co_flags & _RESUMABLE or package in sys.stdlib_module_names)
 
 
-@functools.lru_cache(maxsize=256)
 def _is_in_a_loop(code: CodeType, offset: int) -> bool:
-    return any(
-        "JUMP_BACKWARD" in each.opname and each.argval <= offset <= each.offset
-        for each in dis.get_instructions(code)
-        if "NO_INTERRUPT" not in each.opname  # that one waits, or returns from a handler
-    )
+    place = code.co_filename, code.co_firstlineno, offset  # a code object is slow to hash
+    if (found := _in_a_loop.get(place)) is None:
+        if len(_in_a_loop) >= _MOST_PLACES:
+            _in_a_loop.clear()
+        found = _in_a_loop[place] = any(
+            "JUMP_BACKWARD" in each.opname and each.argval <= offset <= each.offset
+            for each in dis.get_instructions(code)
+            if "NO_INTERRUPT" not in each.opname  # that one waits, or returns from a handler
+        )
+    return found
