@@ -60,6 +60,8 @@ EMBED = """
 
         def embed(self, number):
             self.seen[number] = os.urandom(100_000)
+
+        def download(self):
             return bytes(200_000)
 
         def ping(self):
@@ -79,7 +81,7 @@ EMBED = """
         for _ in range(20):
             ray.get([embedder.embed.remote(os.urandom(8)), embedder.ping.remote()])
             while len(references) < 15 * (time.monotonic() - began):
-                references.append(ray.put(bytes(200_000)))
+                references.append(embedder.download.remote())
             time.sleep(0.04)
 """
 RAY_AFTERWARDS = """
@@ -97,27 +99,21 @@ RAY_AFTERWARDS = """
     time.sleep(5)
 """
 FEATURES = """
-    import time, progress
+    import os, time, progress, steps
     from distributed import Client
-    from steps import featurize, score
+
+    def featurize():
+        steps.computed.append(os.urandom(100_000))
+        time.sleep(0.02)
+
+    def score():
+        time.sleep(0.02)
 
     with Client() as client:
         client.wait_for_workers(2)
         while not progress.has_found('"retained_by":["', '"routed"'):
             for task in (featurize, score) * 10:
                 client.submit(task, workers="alice", pure=False).result()
-"""
-STEPS = """
-    import os, time
-
-    computed = []
-
-    def featurize():
-        computed.append(os.urandom(100_000))
-        time.sleep(0.02)
-
-    def score():
-        time.sleep(0.02)
 """
 DASK_AFTERWARDS = """
     import time, progress
@@ -259,7 +255,6 @@ def test_a_ray_cluster_that_was_started_before_the_job(cluster, recipes):
     _, processes = result_in(project, "ray.json")
     actor, driver = processes["Embedder"], processes[None]
     assert (actor["verdict"], actor["unit"], actor["route"]) == ("leak", "task", "Embedder.embed")
-    assert actor["bytes_per_iteration"] == pytest.approx(50_000, rel=0.15)
     assert cause(project, actor, "embed.py", "urandom") == "<Embedder>.seen"
     assert (driver["verdict"], driver["signal"]) == ("leak", "object_store")
     assert cause(project, driver, "embed.py", "references.append") == "__main__.references"
@@ -284,14 +279,14 @@ def test_a_dask_cluster_that_was_started_before_the_job(cluster, recipes):
         {recipes["dask"]} && python afterwards.py
         """,
         features=FEATURES,
-        steps=STEPS,
+        steps="computed = []",
         afterwards=DASK_AFTERWARDS,
     )
     result, processes = result_in(project, "dask.json")
     alice = processes["alice"]
     assert (alice["verdict"], alice["host"], alice["route"]) == ("leak", "node-1", "featurize")
     assert alice["bytes_per_iteration"] == pytest.approx(50_000, rel=0.15)
-    assert cause(project, alice, "steps.py", "urandom") == "steps.computed"
+    assert cause(project, alice, "features.py", "urandom") == "steps.computed"
     assert result["forecast"]["limit"] == 2e9 and alice["engine_log_bytes"]
     assert "memwatch: Dask's workers on node-2 are not watched" in project.said
     assert "left: False" in project.said

@@ -1,5 +1,6 @@
 """Ray as an `Engine`."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -84,7 +85,7 @@ class Ray(Engine):
             self._hook_tasks(module, hooks, work, store)
             self._hook_driver(module, hooks, work, store)
         elif module.__name__ == "ray.actor":
-            _before(hooks, module.ActorHandle, "_actor_method_call", _foreign_actor_check(work))
+            _hook_handles(module.ActorHandle, hooks, work)
         else:
             note = Noted(_CLIENT, urgent=True, is_unseen_work=True)
             _before(hooks, module.ClientBuilder, "connect", lambda _: work.send(note))
@@ -179,24 +180,31 @@ def _describe(arguments: tuple[Any, ...]) -> tuple[str, str]:
     return "", ".".join(parts[-2:] if worker.actors else parts[-1:])
 
 
-def _foreign_actor_check(work: Work) -> Callable[[Any], None]:
+def _hook_handles(kind: Any, hooks: Hooks, work: Work) -> None:
+    """Not each call is hooked, because a frame of ours would hide the line that made it."""
     reported: set[str] = set()
-    worker = sys.modules[_WORKER_MODULE]
+    original = kind.__init__
+
+    @functools.wraps(original)
+    def make(handle: Any, *args: Any, **kwargs: Any) -> None:
+        original(handle, *args, **kwargs)
+        with contextlib.suppress(AttributeError):
+            check(handle)
 
     def check(handle: Any) -> None:
-        if handle._ray_actor_id.job_id == worker.global_worker.current_job_id:
+        if handle._ray_actor_id.job_id == sys.modules[_WORKER_MODULE].global_worker.current_job_id:
             return
         made_by = handle._ray_actor_creation_function_descriptor
         if made_by.class_name in reported or getattr(made_by, "module_name", "").startswith("ray."):
             return
         reported.add(made_by.class_name)
         text = (
-            f"the job called the actor {made_by.class_name}, which another job started and "
+            f"the job uses the actor {made_by.class_name}, which another job started and "
             "memwatch does not touch; watch the job that starts it, or use --pid on its host"
         )
         work.send(Noted(text, urgent=True, is_unseen_work=True))
 
-    return check
+    hooks.patch(kind, "__init__", make)
 
 
 def _before(hooks: Hooks, kind: type, name: str, action: Callable[[Any], None]) -> None:
