@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memwatch.model import SIGNALS, WORST_FIRST, ProcessResult
+from memwatch.model import SIGNALS, WORST_FIRST, ProcessResult, Signal
 from memwatch.model.series import thin
 from memwatch.units import format_duration, format_number, format_size
 
 WIDTH, HEIGHT = 200, 48
+_LIVE = Signal("live memory", "byte")
 _MOST_POINTS = 60
 _LEAST_SPAN_SHARE = 0.02
 """The axis covers this share of the process, so that noise does not look like growth."""
@@ -26,18 +27,29 @@ def curves(processes: Sequence[ProcessResult]) -> list[Curve]:
     """The worst come first. All share the time axis, and those of one role the other axis too."""
     if len(processes) < 2:
         return []
-    series = [[(p.seconds, p.value or 0) for p in each.curve] for each in processes]
+    series = list(map(_series, processes))
     longest = max((points[-1][0] for points in series if points), default=0) or 1
-    heights: dict[tuple[str, str], float] = {}
+    heights: dict[tuple[str, Signal], float] = {}
     for process, points in zip(processes, series, strict=True):
-        values, key = [value for _, value in points] or [0], (process.role, process.signal)
+        values, key = [value for _, value in points] or [0], (process.role, _signal(process))
         least = _LEAST_SPAN_SHARE * max(values)
         heights[key] = max(heights.get(key, 1), max(values) - min(values), least)
     drawn = [
-        _curve(process, points, longest, heights[process.role, process.signal])
+        _curve(process, points, longest, heights[process.role, _signal(process)])
         for process, points in zip(processes, series, strict=True)
     ]
     return sorted(drawn, key=_order)
+
+
+def _signal(process: ProcessResult) -> Signal:
+    has_own = process.verdict == "leak" or process.watched_from == "outside"
+    return SIGNALS[process.signal] if has_own else _LIVE
+
+
+def _series(process: ProcessResult) -> list[tuple[float, int]]:
+    is_live = _signal(process) is _LIVE
+    values = ((point.seconds, point.live if is_live else point.value) for point in process.curve)
+    return [(seconds, value) for seconds, value in values if value is not None]
 
 
 def _curve(
@@ -49,7 +61,7 @@ def _curve(
         verdict, tone = "excluded" if process.excluded else "daemon", "faint"
     if not points:
         return Curve(process, verdict, tone, "", "no samples")
-    low, signal = min(value for _, value in points), SIGNALS[process.signal]
+    low, signal = min(value for _, value in points), _signal(process)
     kept = [*(points[i] for i in thin([x for x, _ in points], _MOST_POINTS)), points[-1]]
     line = " ".join(
         f"{WIDTH * x / longest:.0f},{HEIGHT - 2 - (HEIGHT - 4) * (y - low) / height:.1f}"

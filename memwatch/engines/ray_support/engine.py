@@ -134,7 +134,7 @@ class Ray(Engine):
 
         def disconnect(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             if worker.connected and worker.mode == module.SCRIPT_MODE:
-                store.release()
+                store.release(for_good=True)
                 if mailboxes and os.getpid() == pid:
                     mailboxes.pop().close()
                 elif worker.node.is_head():

@@ -24,9 +24,10 @@ class OwnedObjects(ObjectStore):
         At any other time Ray may be shutting down, and a call would then abort the process.
         """
 
-    def release(self) -> None:
+    def release(self, *, for_good: bool = False) -> None:
         with self._lock:
             del self.users[-1:]
+            self._bytes = None if for_good else self._bytes
 
     def read(self) -> int | None:
         if os.getpid() != self._pid:
