@@ -173,9 +173,9 @@ SKELETONS = {
             def configure_optimizers(self):
                 return torch.optim.Adam(self.parameters())
 
-        trainer = lightning.Trainer(
-            max_epochs=EPOCHS, accelerator="cpu", logger=False, enable_progress_bar=False
-        )
+        # A progress bar may have a thread of its own.
+        shown = {"logger": False, "enable_progress_bar": bool(EPOCHS % 2)}
+        trainer = lightning.Trainer(max_epochs=EPOCHS, accelerator="cpu", **shown)
         trainer.fit(Classifier(), loader(STEPS // EPOCHS), loader(TESTS))
     """,
     "keras": """

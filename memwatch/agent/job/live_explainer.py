@@ -88,6 +88,9 @@ class LiveExplainer(Host):
         if self._no_copy:
             return Reading(reader())
         copy = ProcessCopy(reader, kind, keeps_tracing=self._is_tracing)
+        if copy.may_be_stuck:
+            copy.close()
+            copy = ProcessCopy(reader, kind, keeps_tracing=self._is_tracing)
         self._copies.append(copy)
         return _CopyReading(copy, self)
 

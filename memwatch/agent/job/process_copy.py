@@ -29,7 +29,7 @@ from memwatch.probes.process import own_processes
 
 _CLONE = {"x86_64": 56, "aarch64": 220}.get(platform.machine()) if sys.platform == "linux" else None
 _CLOSE_RANGE, _PR_SET_PDEATHSIG, _WAIT_FOR_CLONES, _MAP_NORESERVE = 436, 1, 0x40000000, 0x4000
-_SWITCH_SECONDS = 0.1
+_SWITCH_SECONDS, _LONGEST_SWITCH_SECONDS = 0.1, 3.0
 _STUCK_SECONDS = 3.0
 _POLL_MICROSECONDS = 10_000
 _LEAST_RESULT_BYTES, _RESULT_BYTES_PER_OBJECT = 256 << 20, 64
@@ -63,12 +63,17 @@ def _c_library() -> ctypes.PyDLL:
 class ProcessCopy:
     """Calls a function in a copy. This process and later copies can read what it returned."""
 
+    _switch_seconds = _SWITCH_SECONDS
+    """It grows to outlast the making of a copy, which is slow for a large process."""
+
     def __init__(self, reader: Callable[[], object], kind: Any, *, keeps_tracing: bool) -> None:
         self._kind, self._library, self._parent = kind, _c_library(), os.getpid()
         self._size = max(_LEAST_RESULT_BYTES, _RESULT_BYTES_PER_OBJECT * sys.getallocatedblocks())
         # It is read-only here, so the probe for anonymous mappings does not count it.
         flags = mmap.MAP_SHARED | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
         self._address = self._library.mmap(0, self._size, mmap.PROT_READ, flags, -1, 0)
+        self.may_be_stuck = False
+        """Whether another thread may have asked for the GIL while the copy was made."""
         self._pid = -1 if self._address == -1 else self._clone()
         if self._pid == 0:
             self._serve(reader, keeps_tracing)
@@ -140,10 +145,16 @@ class ProcessCopy:
         # If a waiting thread had asked for the GIL, the copy would try to hand it over for ever.
         # After this sleep, every thread waits for the longer interval before it asks.
         interval = sys.getswitchinterval()
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        sys.setswitchinterval(self._switch_seconds)
         try:
             time.sleep(0.001)
-            return int(self._library.syscall(_CLONE, 0, 0, 0, 0, 0))
+            started = time.monotonic()
+            pid = int(self._library.syscall(_CLONE, 0, 0, 0, 0, 0))
+            seconds = time.monotonic() - started
+            self.may_be_stuck = seconds >= self._switch_seconds
+            longer = min(_LONGEST_SWITCH_SECONDS, 3 * seconds)
+            ProcessCopy._switch_seconds = max(self._switch_seconds, longer)
+            return pid
         finally:
             # Python cuts the value off at whole microseconds.
             sys.setswitchinterval(interval + 1e-7)
