@@ -73,6 +73,10 @@ class Jumps:
         Any other fall frees something that has nothing to do with the growth.
         """
         falls, found = self._falls, []
+        # Beside real falls, a move that is only slower than the others is a pause in the work.
+        goes_down = self._y[falls] < self._y[falls - 1]
+        is_minor = -(_SIMILAR**2) * self.sizes[falls] < -self.sizes[falls].min(initial=0)
+        falls = falls[goes_down | ~is_minor]
         for start, fall in zip(np.append(0, falls), falls, strict=False):
             size, rises = -self.sizes[fall], self.sizes[start + 1 : fall]
             # A tooth begins and ends between two samples. What came all at once was not gathered.

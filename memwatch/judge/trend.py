@@ -196,8 +196,10 @@ class _Reader:
         last = edges[first + 1]
         while first:
             slopes = self._slope(edges[first - 1], edges[first]), self._slope(edges[first], last)
-            # A tracer's own tables make growth look faster for as long as it runs.
-            is_tracers = slopes[1] > slopes[0] and self._fit.is_traced[edges[first] + 1 :].all()
+            # A tracer's own tables make growth look faster for as long as it runs, and a sample
+            # or two after it cannot show the job's own slope.
+            traced = self._fit.is_traced[edges[first] + 1 :]
+            is_tracers = slopes[1] > slopes[0] and traced.any() and np.sum(~traced) < 3
             if max(slopes) > SAME_RATE * min(slopes) and not is_tracers:
                 break
             first -= 1

@@ -160,3 +160,27 @@ def test_a_job_that_is_killed_while_it_is_traced_still_leaks_at_its_rate(job, tr
     result = job.result()
     assert result.verdict == "leak"
     assert result.bytes_per_iteration == pytest.approx(500 * KB, rel=0.05)
+
+
+@pytest.mark.parametrize("after", [[119], [110, 125]])
+@pytest.mark.parametrize("tracer", [10 * MB, 20 * MB, 60 * MB])
+def test_a_job_that_ends_just_after_tracing_still_leaks_at_its_rate(job, tracer, after):
+    job.loop(
+        "task", [*range(10), 14, 18, 24, 30, 37, 48, 59, 69], lambda t: 500 * KB * t, ends=False
+    )
+    for task, tables in ((81, tracer), (83, 3 * tracer), (91, 4 * tracer)):
+        go_on(job, [task], lambda task, tables=tables: 500 * KB * task + tables, tracing=1)
+    go_on(job, after, lambda task: 500 * KB * task + 2 * tracer, tracing=2)
+    result = job.result()
+    assert result.verdict == "leak"
+    assert result.bytes_per_iteration == pytest.approx(500 * KB, rel=0.1)
+
+
+@pytest.mark.parametrize("slow", range(2, 17))
+def test_a_slow_second_does_not_turn_a_sawtooth_into_a_leak(job, slow):
+    def gain(second):
+        start = max(at for at in (0, 5, 10) if at <= second)
+        return 4800 * KB * (second - start) - 1300 * KB * (start < slow <= second)
+
+    job.loop("second", range(18), gain)
+    assert job.result().verdict in ("clean", "bounded")
