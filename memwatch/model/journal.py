@@ -327,7 +327,8 @@ class Journal:
         if last and not (last.final and last.diagnosis.sites and last.seconds != event.seconds):
             found = detail_of(event.diagnosis)
             # A second attempt may be cut short before it can say why it found nothing.
-            if found < detail_of(last.diagnosis) or (last.final and not any(found)):
+            has_less = found < detail_of(last.diagnosis) or (last.final and not any(found))
+            if has_less and not event.diagnosis.remedies:  # a trial can rule out a holder
                 return
             self.explanations.remove(last)
             event = event if last.final else replace(event, seconds=last.seconds)
