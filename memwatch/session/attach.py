@@ -13,7 +13,7 @@ from memwatch.probes.room import find_limit
 from memwatch.processes.attach import attached_agent
 from memwatch.processes.running import RunningProcess
 from memwatch.session.recording import Recording
-from memwatch.session.subscription import Subscription
+from memwatch.session.subscription import Subscription, import_the_fit
 from memwatch.sources.attached import detach, follow_attached
 from memwatch.sources.outside import OutsideSource, cgroup_notes
 
@@ -28,6 +28,7 @@ def watch_attached(
 ) -> Run:
     """Watches until the process ends, the time is up, or memwatch is interrupted."""
     running = RunningProcess(pid)
+    import_the_fit()
     began, limit = time.monotonic(), find_limit(options.limit, pid)
     explains = options.explain is not False
     started = Started.of(

@@ -1,5 +1,6 @@
 """What the caller of a watch adds to it."""
 
+import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,3 +25,8 @@ class Subscription(NamedTuple):
         if self.on_start:
             self.on_start(session)
         return session
+
+
+def import_the_fit() -> None:
+    """For a watch that Ctrl-C ends: an import that it interrupts leaves NumPy half loaded."""
+    importlib.import_module("memwatch.judge.signals")

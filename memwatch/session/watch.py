@@ -25,7 +25,7 @@ from memwatch.processes.job import JobProcess, running_job
 from memwatch.processes.listener import Listener, private_folder
 from memwatch.processes.running import RunningProcess
 from memwatch.session.recording import Recording
-from memwatch.session.subscription import Subscription
+from memwatch.session.subscription import Subscription, import_the_fit
 from memwatch.session.timeline import spool_file, with_timeline
 from memwatch.sources.identities import identity_from
 from memwatch.sources.job import Handle, follow_agents
@@ -115,6 +115,7 @@ def watch_process(
 ) -> Run:
     """Watches until the process ends, the time is up, or memwatch is interrupted."""
     running = RunningProcess(pid)
+    import_the_fit()
     began, limit = time.monotonic(), find_limit(options.limit, pid)
 
     def wait(seconds: float) -> bool:
