@@ -113,6 +113,8 @@ class Agent:
         self.latest_loop: JobLoop | None = None
         self.recorder: Recorder | None = None
         self.is_active = True
+        self.is_suspected = False
+        """Whether memwatch has asked for the cause of growth in any of the process's loops."""
         self.has_stopped = self.is_closing = False
         self.iterations = 0
         self.last_iteration_at = -math.inf
@@ -362,7 +364,7 @@ class Agent:
             self._sample(loop)  # this shows what the last explanation left behind
         collections = _full_collections() - loop.collections_at_start
         collects = collects_garbage() and _ITERATIONS_PER_COLLECTION * collections >= loop.count
-        request, loop.is_suspected = self._requests.pop(loop.number), True
+        request, self.is_suspected = self._requests.pop(loop.number), True
         explainer = LiveExplainer(loop, request, self.send, self._budget, collects=collects)
         explainer.start(self._home, quick_counters(self.sampler))
         Agent._explainer = explainer

@@ -40,8 +40,6 @@ class JobLoop:
         """Whether several threads run it."""
         self.replaces_seconds = unit != "second"
         """Whether seconds are no longer counted while it runs."""
-        self.is_suspected = False
-        """Whether memwatch has asked for the cause of its growth."""
         self.is_reported = False
         """Whether the start of this run of the loop has been reported."""
         self.latest: Sample | None = None

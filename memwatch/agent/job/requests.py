@@ -47,7 +47,7 @@ class RequestCounter:
             loop = self._loop or self._start_loop()
             self._on_end(loop)
             loop.is_shared |= not was_alone or self._thread != get_ident()
-            if loop.is_suspected:
+            if agent.is_suspected:
                 self._measure_route(loop, describe(arguments), was_alone)
         except Exception as error:
             agent.give_up(error)
