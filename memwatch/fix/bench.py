@@ -21,7 +21,8 @@ from memwatch.fix.behaviour import Behaviour, printed
 from memwatch.fix.patches import Contents
 from memwatch.fix.project import Project
 from memwatch.fix.target import Target
-from memwatch.model import Failure, Result, Run
+from memwatch.judge.conclusion import failed
+from memwatch.model import Failure, Run
 from memwatch.model.options import Options
 from memwatch.model.storage import load_run
 from memwatch.processes.interpreter import find_interpreter
@@ -66,13 +67,9 @@ class Bench:
         try:
             run, seen = self.measure({}, explain=True)
         except Failed as error:
-            failure = Failure("crash", str(error))
-            result = Result(
-                name=self.target.name, verdict="error", summary=str(error), failure=failure
-            )
-            return Run(
-                environment=find_interpreter(self.options.python).environment(), results=[result]
-            ), None
+            result = failed(self.target.name, Failure("crash", str(error)))
+            environment = find_interpreter(self.options.python).environment()
+            return Run(environment=environment, results=[result]), None
         result = replace(run.results[0], name=self.target.name)
         if result.failure and result.failure.kind == "target":
             raise MemwatchError(result.failure.cause)

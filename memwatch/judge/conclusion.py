@@ -15,7 +15,7 @@ from memwatch.judge.peak import with_peak
 from memwatch.judge.phases import JudgedPhase, judge_phases
 from memwatch.judge.resident import with_rss_parts
 from memwatch.judge.whole_job import with_processes, worst_part
-from memwatch.model import WORST_FIRST, Job, Result
+from memwatch.model import WORST_FIRST, Failure, Job, Result
 from memwatch.model.journal import ChildRecord, Journal
 from memwatch.model.options import Options
 from memwatch.units import counted, format_size
@@ -132,6 +132,10 @@ def _too_short(journal: Journal, options: Options) -> Result:
     )
 
 
+def failed(name: str, failure: Failure) -> Result:
+    return Result(name=name, verdict="error", summary=failure.cause, failure=failure)
+
+
 def _with_failure(result: Result, journal: Journal, *, was_judged: bool) -> Result:
     """A leak stays a leak. Any other verdict stands only if the job chose to end."""
     ended = journal.ended
@@ -142,11 +146,8 @@ def _with_failure(result: Result, journal: Journal, *, was_judged: bool) -> Resu
     notes = []
     if journal.was_killed and not ended.aborted:
         notes = [f"no leak explains its death; before it, the samples showed: {result.summary}"]
-    return Result(
-        name=result.name,
-        verdict="error",
-        summary=ended.failure.cause,
-        failure=ended.failure,
+    return replace(
+        failed(result.name, ended.failure),
         unit=result.unit,
         iterations=result.iterations,
         peak_bytes=result.peak_bytes,
