@@ -18,11 +18,6 @@ class RequestListener(Protocol):
     def end(self, describe: Describe, arguments: tuple[Any, ...]) -> None: ...
 
 
-class TaskListener(RequestListener, Protocol):
-    def between(self) -> None:
-        """Optional: the last task's result is gone, and the next one's arguments are not here."""
-
-
 class ObjectStore(Protocol):
     """Where an engine keeps the data that the process has handles to."""
 
@@ -64,7 +59,7 @@ class Work(NamedTuple):
     requests: RequestListener
     on_task: Callable[[], None]
     """For tasks that have no name, and whose end cannot be seen."""
-    tasks: TaskListener
+    tasks: RequestListener
     identify: Callable[[Identity, str | None], None]
     """Takes news about the process, and its role. It is cheap to repeat the last call."""
     send: Callable[[Event], None]

@@ -42,26 +42,10 @@ class NamedTaskCounter(RequestCounter):
         """With `covers_calls`, the calls of a model in a quick task are not counted."""
         super().__init__(agent)
         self._covers_calls, self._began = covers_calls, 0.0
-        self._waits_for_a_gap = False
-        self._ended: tuple[JobLoop, tuple[str, str], bool] | None = None
 
     def skip(self) -> None:
         """Another job's task runs, so the next reading is not about one task alone."""
         self._has_overlapped = True
-
-    def between(self) -> None:
-        self._waits_for_a_gap, (ended, self._ended) = True, (self._ended, None)
-        if ended and self._agent.is_active:
-            try:
-                super()._measure_route(*ended)
-            except Exception as error:
-                self._agent.give_up(error)
-
-    def _measure_route(self, loop: JobLoop, request: tuple[str, str], was_alone: bool) -> None:
-        if self._waits_for_a_gap and was_alone:
-            self._ended = loop, request, was_alone
-        else:
-            super()._measure_route(loop, request, was_alone)
 
     def _on_begin(self) -> None:
         self._began, loop = self._agent.seconds, self._loop

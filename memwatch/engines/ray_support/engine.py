@@ -111,8 +111,6 @@ class Ray(Engine):
 
         _before(hooks, module.Worker, "record_task_log_start", begin)
         _before(hooks, module.Worker, "record_task_log_end", end)
-        manager = module.FunctionActorManager
-        _before(hooks, manager, "get_execution_info", lambda _: work.tasks.between())
 
     def _hook_driver(self, module: Any, hooks: Hooks, work: Work, store: OwnedObjects) -> None:
         mailboxes: list[running_cluster.DriverMailbox] = []
