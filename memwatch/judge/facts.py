@@ -112,13 +112,13 @@ class Facts:
         if not (self.leaking or self.unsettled):
             return []
         trend = self.trends[self.memory]
-        # Once the collector has run, the samples themselves show how much is garbage.
-        was_collected = self.leaking and trend.fit.repeating.any()
+        # Once the collector has freed that much, the samples themselves show how much is garbage.
+        collected = trend.fit.repeating.max() if self.leaking else 0
         return [
             cap
             for cap in self.known_caps
             if cap.bytes_per_iteration > LEAST_CAP_SHARE * trend.rate.value > 0
-            and not (cap.kind == GARBAGE and was_collected)
+            and not (cap.kind == GARBAGE and 2 * collected > cap.items * cap.bytes_per_item)
         ]
 
     @property
@@ -178,8 +178,10 @@ class Facts:
 
     @property
     def rss_beyond_the_heap(self) -> bool:
-        is_on_heap = self.main == ["heap"]
-        return is_on_heap and self.rss_gain - self.trends["heap"].gained > LARGE_GAIN
+        if self.main != ["heap"]:
+            return False
+        live = max(self.trends["heap"].gained, self.samples[-1].heap - self.samples[1].heap)
+        return self.rss_gain - live > LARGE_GAIN
 
     @property
     def fragmented(self) -> Signals:

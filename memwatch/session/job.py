@@ -11,7 +11,7 @@ from memwatch.judge.conclusion import conclude
 from memwatch.judge.daemons import for_a_daemon, is_excluded
 from memwatch.judge.early import EarlyVerdicts, judge_early
 from memwatch.judge.loops import judge_loop
-from memwatch.model import Result, Run
+from memwatch.model import GARBAGE, Result, Run
 from memwatch.model.events import (
     Announced,
     Capped,
@@ -46,6 +46,8 @@ _YOUNG_SECONDS, _QUIET_SHARE, _NEW_HIGH = 3600.0, 0.002, 1.001
 """After an hour, a loop below its highest point is judged once in this share of the job's age."""
 _LONG_WAIT_SECONDS = 60.0
 """A warning waits for its explanation, unless that would take longer than this."""
+_AGAIN = 1.125
+"""Garbage is weighed again, at the soonest, when the loop is this many times as long."""
 
 
 @dataclass
@@ -161,6 +163,10 @@ class JobSession:
         if isinstance(event, Explained) and event.final:
             state.is_being_explained, state.awaited_until = False, -math.inf
             state.attempts = 0 if event.diagnosis.sites else state.attempts + 1
+        elif isinstance(event, Capped) and [cap.kind for cap in event.caps] == [GARBAGE]:
+            # If it later seems to leak all the same, the garbage is weighed again before a warning.
+            state.is_being_explained, state.next_attempt = False, int(_AGAIN * event.iteration)
+            state.awaited_until = _AGAIN**2 * loop.period[1]
         elif isinstance(event, Capped) and not (verdicts and self.journal.started.explains):
             state.is_being_explained, state.awaited_until = False, -math.inf
         if verdicts and verdicts.is_traced and isinstance(event, Sampled):
@@ -199,7 +205,7 @@ class JobSession:
         stride = choose_stride(leak, state.attempts, loop.latest.room if loop.latest else None)
         state.is_being_explained, state.asked_at = True, time.monotonic()
         state.next_attempt = leak.iterations + (leak.linear_over or 0) + ROUNDS * stride
-        if ROUNDS * stride * leak.pace < _LONG_WAIT_SECONDS:
+        if ROUNDS * stride * leak.pace < _LONG_WAIT_SECONDS or loop.unit == "second":
             state.awaited_until = loop.period[1] + _LONG_WAIT_SECONDS
         return ExplainRequest(loop.started.loop, leak, stride, traces)
 

@@ -97,6 +97,18 @@ OTHERS = {
             Node()
             time.sleep(0.02)
     """,
+    "old garbage": """
+        import time
+        class Trial:
+            def __init__(self):
+                self.data, self.cycle, self.history = b"x" * 2_000_000, self, []
+        long_lived = [[number] for number in range(100_000)]
+        for _ in range(330):
+            trial = Trial()
+            for epoch in range(400):
+                trial.history.append({"loss": [0.0]})
+            time.sleep(0.06)
+    """,
     "other program": """
         import os
         os.execvp("sh", ["sh", "-c", "sleep 8; exit 6"])
@@ -145,9 +157,10 @@ def test_a_job_is_not_disturbed_while_its_leak_is_explained(jobs, name, output):
     assert job.result["diagnosis"]["retained_by"][-1] == "kept"
 
 
-def test_garbage_that_python_will_free_is_no_leak(jobs):
-    assert jobs["garbage"].result["verdict"] in ("clean", "bounded")
-    assert "memwatch: leak" not in jobs["garbage"].errors
+@pytest.mark.parametrize("name", ["garbage", "old garbage"])
+def test_garbage_that_python_will_free_is_no_leak(jobs, name):
+    assert jobs[name].result["verdict"] in ("clean", "bounded"), jobs[name].errors
+    assert "memwatch: leak" not in jobs[name].errors
 
 
 def test_another_program_is_watched_from_outside_after_exec(jobs):

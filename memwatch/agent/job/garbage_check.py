@@ -1,5 +1,6 @@
 """Whether a job's growth is garbage that Python will free by itself."""
 
+import itertools
 import math
 
 from memwatch.agent.job.rounds import Rounds
@@ -11,6 +12,35 @@ from memwatch.model import GARBAGE, HEAP_SIGNALS, Cap, Result, SignalName
 MOST_OF_THE_GROWTH = 0.75
 _MOST_OBJECTS_TO_COLLECT = 2_000_000
 """A full collection of more would pause the job for about a second."""
+_OFTEN = 5
+"""At least one sample in this many is below the one before."""
+
+
+def comes_down(leak: Result) -> bool:
+    """Whether the heap often falls on its way up, as it does when young garbage is collected."""
+    levels = [sample.heap for sample in leak.samples if sample.iteration >= leak.judged_from]
+    falls = sum(after < before for before, after in itertools.pairwise(levels))
+    return _OFTEN * falls >= len(levels)
+
+
+def piled_up_garbage(loop: ExplainedLoop, leak: Result, counters: Counters) -> list[Cap]:
+    """The garbage as a cap, if the heap without it is back at its lowest. That takes one reading.
+
+    Two readings would have to be far apart to show a rate through the falls.
+    """
+
+    def weigh() -> tuple[float, Garbage]:
+        return counters["heap"](), weigh_garbage(loop.objects, loop.code)
+
+    native, garbage = loop.host.read(weigh, tuple[float, Garbage]).result()
+    growth = next(growth for growth in leak.growth if growth.signal == leak.signal)
+    gain = growth.per_iteration * (leak.linear_over or leak.iterations)
+    lowest = min(sample.heap for sample in leak.samples if sample.iteration >= max(1, leak.onset))
+    kept = native + (leak.samples[-1].python_heap or 0) - garbage.bytes - lowest
+    if kept > (1 - MOST_OF_THE_GROWTH) * gain or garbage.bytes < MOST_OF_THE_GROWTH * gain:
+        return []
+    fastest = growth.interval[1]  # it is all of the growth, whatever the true rate is
+    return [_as_cap(garbage, garbage, fastest, garbage.bytes / fastest)]
 
 
 def growing_garbage(
@@ -53,8 +83,15 @@ def growing_garbage(
             for signal, share in freed.items()
             if signal not in HEAP_SIGNALS and share >= MOST_OF_THE_GROWTH * rates[signal]
         ]
+    cap = _as_cap(before, after, rate, span, tuple(others))
+    return [cap] if rate > 0 or others else []
+
+
+def _as_cap(
+    before: Garbage, after: Garbage, rate: float, span: float, others: tuple[SignalName, ...] = ()
+) -> Cap:
     objects = max(1, before.objects)
-    cap = Cap(
+    return Cap(
         path="garbage that waits for Python's collector",
         kind=GARBAGE,
         items=objects,
@@ -62,10 +99,9 @@ def growing_garbage(
         items_per_iteration=objects / span,
         bytes_per_item=rate * span / objects,
         weighed=False,
-        also_holds=tuple(others),
+        also_holds=others,
         detail=before.description,
     )
-    return [cap] if rate > 0 or others else []
 
 
 def _read(counters: Counters, rates: dict[SignalName, float]) -> dict[SignalName, float]:

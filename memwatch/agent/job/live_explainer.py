@@ -12,7 +12,12 @@ from msgspec.structs import replace
 
 from memwatch.agent.job import profile_hook
 from memwatch.agent.job.budget import TracingBudget
-from memwatch.agent.job.garbage_check import MOST_OF_THE_GROWTH, growing_garbage
+from memwatch.agent.job.garbage_check import (
+    MOST_OF_THE_GROWTH,
+    comes_down,
+    growing_garbage,
+    piled_up_garbage,
+)
 from memwatch.agent.job.loop import JobLoop
 from memwatch.agent.job.process_copy import ProcessCopy, why_no_copy
 from memwatch.agent.job.rounds import Rounds
@@ -162,6 +167,9 @@ class LiveExplainer(Host):
             with contextlib.suppress(RoundsEnded, TracerUnavailable):
                 if leak.signal not in HEAP_SIGNALS:
                     self.after_search([], 0)
+                elif caps := self._piled_up_garbage():
+                    self.send(Capped(self.rounds.loop.number, self.rounds.loop.count, caps))
+                    return
                 elif not self.request.traces:
                     search, _ = search_own_objects(self._loop, leak.bytes_per_iteration, stride)
                     self.after_search(search.result().caps, search.result().held_rate)
@@ -177,6 +185,14 @@ class LiveExplainer(Host):
                 return_freed_memory()
             periods.set_running(False)
             self.finished.set()
+
+    def _piled_up_garbage(self) -> list[Cap]:
+        """It is weighed first where the rounds of a search would be long."""
+        leak = self.request.result
+        can_weigh = collects_garbage() and not self._no_copy and "heap" in self._counters
+        if not (can_weigh and leak.signal == "heap" and comes_down(leak)):
+            return []
+        return piled_up_garbage(self._loop, leak, self._counters)
 
     def _choose_how_to_walk(self) -> None:
         self._no_copy = why_no_copy(2 * self._least_room)
