@@ -39,5 +39,6 @@ def _iterations_that_show_growth(leak: Result) -> float:
     ]
     falls = [before - after for (_, before), (_, after) in itertools.pairwise(points)]
     usual_fall = sorted(falls)[len(falls) * 4 // 5] if falls else 0
-    above_the_noise = min(_NOISE_FACTOR * usual_fall / rate, leak.iterations / 2)
-    return max(2 * max(pauses_in_growth(points, rate), default=0), above_the_noise)
+    longest_pause = max(pauses_in_growth(points, rate), default=0)
+    # Growth that has been found has come several times, so a longer pause is only noise.
+    return min(leak.iterations / 2, max(2 * longest_pause, _NOISE_FACTOR * usual_fall / rate))
