@@ -135,9 +135,8 @@ class Facts:
 
     @property
     def capped(self) -> Signals:
-        """All their growth goes to caps. After a collection, garbage looks like an uneven rise."""
-        has_garbage = any(cap.kind == GARBAGE for cap in self.caps)
-        rising = self.leaking or (self.unsettled if has_garbage else [])
+        """All their growth goes to caps. One that has just filled looks like an uneven rise."""
+        rising = self.leaking or self.unsettled
         if not (self.caps and set(rising) <= set(HEAP_SIGNALS)):
             return []
         rate = self.trends[self.memory].rate

@@ -193,6 +193,15 @@ def test_a_cap_bounds_only_the_growth_that_it_accounts_for():
     assert with_files.verdict == "leak"
 
 
+@pytest.mark.parametrize("share", [0.8, 0.85, 0.9, 0.95])
+def test_a_cap_that_fills_just_before_the_end_is_bounded(share):
+    limit = round(share * verdict_on(heap=lambda i: 0).iterations)
+    caps = [Cap("m.replay", "deque", 10, limit, 1.0, 2000.0, weighed=False)]
+    assert verdict_on(heap=lambda i: 2000 * min(i, limit), caps=caps).verdict == "bounded"
+    beside = verdict_on(heap=lambda i: 2000 * min(i, limit) + 4000 * i, caps=caps)
+    assert beside.verdict == "leak"
+
+
 @given(st.integers(2000, 16_000), st.floats(1.3, 2.2), st.floats(0.02, 1))
 def test_a_full_cache_whose_table_is_resized_once_more_is_no_leak(entries, later, share):
     def heap(i):
