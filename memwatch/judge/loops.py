@@ -97,7 +97,8 @@ class LoopJudge:
         if not (facts.trends and (facts.leaking or facts.unsettled)):
             return facts
         allowed = max(ORDINARY_GAIN, facts.tolerance * facts.iterations)
-        freed = freed_by_its_epochs(journal, loop, allowed)
+        in_children = "child_memory" in facts.leaking
+        freed = freed_by_its_epochs(journal, loop, allowed, with_children=in_children)
         freed = freed or freed_by_its_call(loop, latest_explanation(journal, loop))
         return dataclasses.replace(facts, freed=freed)
 

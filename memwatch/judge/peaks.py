@@ -2,8 +2,10 @@
 
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from memwatch.judge.nesting import training_epochs
-from memwatch.model import Diagnosis
+from memwatch.model import Diagnosis, Sample
 from memwatch.model.journal import Journal, LoopRecord
 
 _LEFT_BY_A_CALL = 1 / 4
@@ -17,13 +19,20 @@ class Freed(NamedTuple):
     bytes: float
 
 
-def freed_by_its_epochs(journal: Journal, loop: LoopRecord, allowed: float) -> Freed | None:
-    """The loop may gain `allowed` bytes in all."""
+def freed_by_its_epochs(
+    journal: Journal, loop: LoopRecord, allowed: float, *, with_children: bool
+) -> Freed | None:
+    """The loop may gain `allowed` bytes in all. A loader's workers come and go with each epoch."""
+
+    def untraced(samples: list[Sample]) -> list[Sample]:
+        kept = [sample for sample in samples if not sample.is_traced]
+        return kept if with_children else [replace(sample, child_memory=None) for sample in kept]
+
     epochs = training_epochs(journal, loop)
-    ends = [s for s in epochs.series.samples() if s.iteration and not s.is_traced] if epochs else []
+    ends = untraced([s for s in epochs.series.samples() if s.iteration]) if epochs else []
     if not ends:
         return None
-    samples = [sample for sample in loop.series.samples()[1:] if not sample.is_traced]
+    samples = untraced(loop.series.samples()[1:])
     middle, end = ends[(len(ends) - 1) // 2], ends[-1]
     since = middle.seconds if len(ends) > 1 else 0
     earlier = [sample.live for sample in samples if since <= sample.seconds < end.seconds]

@@ -106,6 +106,16 @@ def test_what_each_epochs_end_frees_is_never_called_a_leak(epochs, capsys):
     assert not announced_a_leak(capsys)
 
 
+def test_a_loaders_workers_that_end_with_the_epoch_do_not_hide_what_it_frees(capsys):
+    class WithWorkers(Job):
+        def sample(self, gain, iteration=0):
+            return replace(super().sample(gain, iteration), child_memory=30 * MB * bool(gain))
+
+    result = WithWorkers().train(1, cleared=MB).result()
+    assert result.verdict == "bounded" and not announced_a_leak(capsys)
+    assert WithWorkers().train(1, kept=MB).result().verdict == "leak"
+
+
 @pytest.mark.parametrize("epochs", [1, 2, 3, 6])
 def test_a_leak_beside_that_does_not_pass(epochs):
     assert Job().train(epochs, cleared=MB, kept=MB // 2).result().exit_code
