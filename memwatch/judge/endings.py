@@ -1,6 +1,7 @@
 """Growth that ended before the samples did, because the job's work had ended."""
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -45,11 +46,11 @@ def up_to_the_end_of_work(whole: Facts, prefix: Prefix) -> Facts:
         gain, near = peak - level, (peak - level) / 50
         end = next(index for index, value in enumerate(values) if value >= peak - near)
         after = values[end:]
-        lowest = after.index(min(after))
-        is_flushed = max(after[lowest:]) - after[lowest] > gain / 4
+        floors = itertools.accumulate(after, min)
+        is_flushed = max(map(operator.sub, after, floors)) > gain / 4
         if gain <= whole.trends[signal].resolution or len(after) == 1 or is_flushed:
             continue
-        growth, was_freed = prefix(samples[: end + 1]), after[lowest] - level < gain / 2
+        growth, was_freed = prefix(samples[: end + 1]), min(after) - level < gain / 2
         # Garbage is weighed in bytes. What else it held shows only when the collector frees it.
         has_garbage = any(cap.kind == GARBAGE for cap in growth.known_caps)
         was_garbage = was_freed and has_garbage and not SIGNALS[signal].is_memory
