@@ -83,7 +83,8 @@ class LoopJudge:
         if tolerance.share is not None:
             length = max(self._planned or 1, self._samples[-1].iteration, self.loop.traced_to)
             # Growth that began late has less of the job left in which to add up.
-            length = max(1, length - (onset if 2 * onset > facts.iterations else 0))
+            if 2 * onset > facts.iterations and facts.trends[facts.memory].is_new:
+                length = max(1, length - onset)
             rate = allowance(tolerance, self._samples, journal.started.age) / length
             if journal.was_killed:
                 rate = min(rate, max(_KILLED_RATE, LEAST_ALLOWANCE / length))

@@ -55,6 +55,13 @@ class Trend:
         return float(falls.max(initial=self.onset))
 
     @property
+    def is_new(self) -> bool:
+        """Whether the last stretch differs from all before it, and does not just follow a pause."""
+        x, trend = self.fit.x, self.fit.trend
+        before = (np.interp(self.onset, x, trend) - trend[0]) / max(1, self.onset - x[0])
+        return not self.rate.value / SAME_RATE < before < SAME_RATE * self.rate.value
+
+    @property
     def interval(self) -> tuple[float, float]:
         doubt = self.fit.slack / (self.fit.x[-1] - self.fit.x[0])
         low, high = self.rate.low - self.excess - doubt, self.rate.high + doubt

@@ -184,3 +184,16 @@ def test_a_slow_second_does_not_turn_a_sawtooth_into_a_leak(job, slow):
 
     job.loop("second", range(18), gain)
     assert job.result().verdict in ("clean", "bounded")
+
+
+@pytest.mark.parametrize("seconds", range(21, 32))
+def test_a_sawtooth_is_no_leak_wherever_in_a_tooth_the_job_ends(job, seconds):
+    job.loop("second", range(seconds), lambda second: 5 * MB * (second % 6.9 - second // 20 * 0.5))
+    assert job.result().verdict in ("clean", "bounded")
+
+
+@pytest.mark.parametrize("pause", range(22, 30))
+def test_a_pause_in_a_leak_does_not_renew_its_tolerance(job, pause):
+    speeds = [0.2 if pause <= second < pause + 6 else 1 for second in range(51)]
+    job.loop("second", range(51), lambda second: 300 * KB * sum(speeds[:second]))
+    assert job.result().verdict == "leak"
