@@ -178,7 +178,8 @@ def _by_weight(causes: list[Cause], held: HolderEvidence, evidence: Evidence) ->
     unseen = min(room, evidence.heap_rate - sum(cause.rate for cause in causes))
     is_sure = joined.lines and (taken or held.kept_alive) and held.is_container
     if unseen > joined.rate and (is_sure or (entry and entry.spans_lines)):
-        line = next((line for line, _ in joined.lines.most_common(1)), None)
+        # A line that made the holder's items comes before one that only grows beside them.
+        line = max(joined.lines, key=lambda at: (at in held.lines, joined.lines[at]), default=None)
         joined.allocations.append(Allocation.at(line, unseen))
     return _replacing(causes, own + taken, joined)
 

@@ -89,6 +89,12 @@ def test_a_holder_takes_the_lines_of_what_it_keeps_alive_and_no_more():
     assert summary(found) == [("kept", 0.61), (None, 0.39)]
 
 
+def test_what_no_tracer_saw_goes_to_the_line_that_made_the_holders_items():
+    allocations = [at(1, 400), at(2, 460)]
+    found = evidence(55_000, python_allocations=allocations, holders=[held("hooks", 54_000, 1)])
+    assert [site.line for site in attribute(found).sites] == [1]
+
+
 def test_a_trial_that_stops_the_growth_leaves_one_cause_which_an_older_baseline_knows():
     found = evidence(
         10_000, python_allocations=[at(1, 100), at(2, 9900)], holders=[held("kept", 100, 1)]
