@@ -8,6 +8,7 @@ from memwatch.explain import advice, fingerprints
 from memwatch.explain.causes import LEAST_SHARE, Cause, sort_into_causes, stopping_trial
 from memwatch.explain.evidence import Evidence, HolderEvidence, Resource
 from memwatch.model import HEAP_SIGNALS, SIGNALS, Diagnosis, Grower, Leak, Site
+from memwatch.model.diagnosis import NO_LINE
 
 # Each of these is a share of the measured growth.
 ENOUGH = 0.8  # no further tracer is tried
@@ -43,7 +44,7 @@ def attribute(evidence: Evidence) -> Diagnosis:
     ]
     missing = list(evidence.missing)
     if not any(leak.sites for leak in leaks):
-        missing.append("no line of your code could be linked to the growth")
+        missing.append(NO_LINE)
     if has_measure and traced > _OVERSTATED * measured:
         missing.append("tracing also saw memory that is freed later, so the shares are rough")
     has_share = has_measure and evidence.signal in HEAP_SIGNALS

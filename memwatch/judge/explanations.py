@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 from memwatch.judge.nesting import beside, finest_loop, iterations_per, shared_seconds
 from memwatch.judge.thresholds import SAME_RATE
 from memwatch.model import SIGNALS, Diagnosis, Result
+from memwatch.model.diagnosis import NO_LINE
 from memwatch.model.events import Explained
 from memwatch.model.journal import Journal, LoopRecord, detail_of
 
@@ -28,7 +29,25 @@ def explanation_of(journal: Journal, loop: LoopRecord, result: Result) -> Diagno
         is_alike = diagnosis is not None and _has_the_rate(diagnosis, result)
         if diagnosis and is_timely + is_own + is_alike >= 2:
             found.append((detail_of(diagnosis), is_own, is_alike, len(found), diagnosis))
-    return max(found)[-1] if found else None
+    return _with_earlier_lines(max(found)[-1], journal) if found else None
+
+
+def _with_earlier_lines(diagnosis: Diagnosis, journal: Journal) -> Diagnosis:
+    """A holder that still grows, at another rate, keeps the line that was once found for it."""
+    first = diagnosis.leaks[0] if diagnosis.leaks else None
+    if diagnosis.sites or not (first and first.holder) or journal.started.source != "job":
+        return diagnosis
+    earlier = (leak for event in reversed(journal.explanations) for leak in event.diagnosis.leaks)
+    for leak in earlier:
+        if leak.sites and leak.holder and leak.holder.expression == first.holder.expression:
+            sites = _scaled(leak.sites, first.bytes_per_iteration / (leak.bytes_per_iteration or 1))
+            return replace(
+                diagnosis,
+                sites=sites,
+                leaks=[replace(first, sites=sites), *diagnosis.leaks[1:]],
+                missing=[text for text in diagnosis.missing if text != NO_LINE],
+            )
+    return diagnosis
 
 
 def latest_explanation(journal: Journal, loop: LoopRecord) -> Diagnosis | None:
@@ -74,8 +93,10 @@ def _lasting_part(diagnosis: Diagnosis, result: Result) -> Diagnosis | None:
 def _has_the_rate(diagnosis: Diagnosis, result: Result) -> bool:
     traced = sum(leak.bytes_per_iteration for leak in diagnosis.leaks)
     rates = (traced, traced / (diagnosis.explained_share or 1))
+    # Growth that comes in bursts has a wide interval, and a rough rate in any trace.
     now = result.bytes_per_iteration
-    return any(rate < SAME_RATE * now and now < SAME_RATE * rate for rate in rates)
+    most = max(now, result.interval[1])
+    return any(rate < SAME_RATE * most and now < SAME_RATE * rate for rate in rates)
 
 
 def _in_unit_of(

@@ -94,6 +94,9 @@ class Remedy(Struct, frozen=True, kw_only=True):
     """Whether the rate is of freed memory that stays in RSS, and not of the leak."""
 
 
+NO_LINE = "no line of your code could be linked to the growth"
+
+
 class Diagnosis(Struct, frozen=True, kw_only=True):
     sites: list[Site] = []
     retained_by: list[str] = []

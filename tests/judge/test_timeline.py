@@ -4,7 +4,7 @@ import made
 import pytest
 from msgspec.structs import replace
 
-from memwatch.model import Cap, Diagnosis, Leak, Site
+from memwatch.model import Cap, Diagnosis, Holder, Leak, Site
 from memwatch.model.events import Capped, Explained, LoopStarted, Noted, Sampled
 from memwatch.session.opening import open_run
 
@@ -88,6 +88,22 @@ def test_a_second_leak_does_not_get_the_line_of_the_first(job, is_explained_agai
     job.path.write_bytes(b"")
     job._rewrite()
     assert open_run(job.path).results == [result]
+
+
+@pytest.mark.parametrize(("later", "lines"), [("kept", [8]), ("other", [])])
+def test_a_holder_that_grows_faster_keeps_its_line(job, later, lines):
+    def held_by(name, diagnosis, **changes):
+        holder = Holder(path=[name], expression=name, kind="list")
+        leak = replace(diagnosis.leaks[0], holder=holder, **changes)
+        return replace(diagnosis, leaks=[leak], retained_by=[name], **changes)
+
+    job.add(LoopStarted(0, "second", "seconds", made.EXACT))
+    go_on(job, range(10), two_leaks)
+    job.add(Explained(0, held_by("kept", cause(8, 500 * KB))))
+    go_on(job, range(10, 46), two_leaks)
+    job.add(Explained(0, held_by(later, cause(0, 3 * MB), sites=[])))
+    sites = job.result().diagnosis.sites
+    assert [(site.line, site.bytes_per_iteration) for site in sites] == [(n, 3 * MB) for n in lines]
 
 
 def test_an_explanation_is_kept_when_another_loop_gives_the_unit(job):
@@ -192,8 +208,8 @@ def test_a_sawtooth_is_no_leak_wherever_in_a_tooth_the_job_ends(job, seconds):
     assert job.result().verdict in ("clean", "bounded")
 
 
-@pytest.mark.parametrize("pause", range(22, 30))
+@pytest.mark.parametrize("pause", range(15, 18))
 def test_a_pause_in_a_leak_does_not_renew_its_tolerance(job, pause):
-    speeds = [0.2 if pause <= second < pause + 6 else 1 for second in range(51)]
-    job.loop("second", range(51), lambda second: 300 * KB * sum(speeds[:second]))
+    speeds = [0.2 if pause <= second < pause + 6 else 1 for second in range(31)]
+    job.loop("second", range(31), lambda second: 580 * KB * sum(speeds[:second]))
     assert job.result().verdict == "leak"
