@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import platformdirs
 from harness import HERE, MEMWATCH, print_table
 
 from memwatch.channel import encode_line
@@ -22,6 +23,7 @@ from memwatch.model import Environment, Instrument, Sample
 from memwatch.model.events import Ended, Limit, LoopStarted, ProcessStarted, Sampled, Started
 from memwatch.model.options import Options
 from memwatch.model.processes import Identity
+from memwatch.processes.interpreter import find_interpreter
 
 OFFLINE = [sys.executable, HERE.parent / "tests" / "offline.py"]
 PROGRAM = HERE / "programs" / "engine_tasks.py"
@@ -85,6 +87,9 @@ def throughput(engine, options):
         return float(re.search(r"([\d.]+) tasks per second", done.stdout)[1]), verdict
 
     watch = [*MEMWATCH, "watch", "--python", options.python]
+    # The agent's libraries cannot be fetched offline, where the home folder is another too.
+    os.environ["XDG_CACHE_HOME"] = platformdirs.user_cache_dir()
+    find_interpreter(str(options.python)).agent_path()
     pairs = [(run(options.python), run(*watch)) for _ in range(options.pairs)]
     kept = [watched[0] / plain[0] for plain, watched in pairs]
     row = [
