@@ -5,7 +5,7 @@ INSTALL ?= $(BIN)/pip install -q $(PIP_FLAGS)
 unexport PYTHONDONTWRITEBYTECODE
 BENCHMARKS := speed scaling verdicts false_alarms calibration generated explanations gate logs \
 	watch_programs watch_overhead process_overhead peak_overhead peaks soak_throughput torch_speed bisect_speed \
-	scrape_overhead long_watch clusters
+	scrape_overhead long_watch clusters training fixes
 # The other keras.* scenarios show the same leak as this one, and take far longer to fingerprint.
 GATED := 'basic.*' 'func.*' keras.Conv2DLayer
 

@@ -17,7 +17,7 @@ COMMANDS = {
     "run basic.MathAdd": 1.5,
     "run keras.Conv2DLayer --no-explain": 3,
     "run -c sum(range(100))": 0.4,
-    "run --all": 4,
+    "run --all": 3.5,
 }
 SIZES = [(100, 1000), (1000, 1000), (100, 10_000)]
 SCALING = """
@@ -52,7 +52,7 @@ def main():
         rows.append([f"`memwatch {command}`", f"{taken:.2f} s", f"{taken / bare:.2f}", most or ""])
     if "--tests" in sys.argv:
         taken = seconds(["make", "-C", HERE.parent, "test"])
-        rows.append(["`make test`", f"{taken:.0f} s", f"{taken / bare:.0f}", 55])
+        rows.append(["`make test`", f"{taken:.0f} s", f"{taken / bare:.0f}", 35])
     print_table(["", "time", "times the import", "target"], rows)
     (empty,) = run_memwatch("-c", "pass")["results"]
     share = empty["samples"][-1]["seconds"] / empty["seconds"]
