@@ -20,6 +20,11 @@ _LEAST_PATIENCE, _PATIENT_ITERATIONS = 10.0, 20
 """A loop has ended if it rests for both of these, and for twice as long as it ever has."""
 _LONGEST_PAUSE, _PAUSE_SHARE = 0.15, 0.5
 """The job goes on after this long, or after this share of a slow iteration."""
+_FEWEST_FROM_WITHIN = 4
+"""On a busy machine, the pause may be over before a round begins, and with it the line that leaks.
+
+Such a round needs several iterations, so that the part which it missed counts for little.
+"""
 
 
 class Rounds:
@@ -41,6 +46,10 @@ class Rounds:
     def can_pause(self) -> bool:
         """Seconds are counted on a thread of ours, so there is no thread of the job to pause."""
         return self.loop.unit != "second"
+
+    @property
+    def _is_paused(self) -> bool:
+        return self._resumed is not None and not self._resumed.is_set()
 
     # These run on the job's threads.
 
@@ -69,7 +78,7 @@ class Rounds:
 
     def wait_for_pause(self) -> None:
         """Returns when the job is between two iterations, or has left the loop."""
-        if self.can_pause and (self._resumed is None or self._resumed.is_set()):
+        if self.can_pause and not self._is_paused:
             self._run_until(min(self._pause_at, self.loop.count + 1), math.inf)
 
     def advance(self, iterations: int, seconds: float) -> int:
@@ -77,6 +86,8 @@ class Rounds:
             return 0
         start, deadline = self.loop.count, time.monotonic() + seconds
         if self.can_pause:
+            if not self._is_paused:
+                iterations = max(iterations + 1, _FEWEST_FROM_WITHIN)
             line_tracing.tracer = sys.gettrace()
             is_done = self._run_until(start + iterations, deadline)
         else:
