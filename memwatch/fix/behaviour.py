@@ -23,6 +23,7 @@ _CLOCK_OR_ADDRESS = re.compile(r"\d\d:\d\d(:\d\d([.,]\d+)?)?|0x[0-9a-f]{6,}")
 _NOT_THE_PROGRAM = re.compile(
     r"^memwatch:.*\n(  .*\n)*|^.*:\d+: \w*Warning: .*\n(?:(?:[^ \n].*\n){0,3}  .*\n)?"
     r"|^(WARNING:(tensorflow|absl)|WARNING: All log).*\n"
+    r"|^=== Source Location Trace: === *\n(.*:\d+\n)*"  # its spaces differ from run to run
     r"|^([IWE]\d{4} |\d{4}-\d\d-\d\d [\d:.]+: [IWE] ).*\n"
     r"|^Task was destroyed but it is pending!\n.*\n|^.*\r.*\n|^\n",
     re.MULTILINE,

@@ -34,6 +34,12 @@ def test_a_warning_about_the_leak_may_go_away():
     assert not difference(warned, warned, "done\n", stream=1)
 
 
+def test_tensorflows_own_log_is_not_compared():
+    log = "E0000 00:00:1.2 7 a.cc:5] failed\n=== Source Location Trace: ==={}\nb:50\n\n{}\n".format
+    assert not difference(log("", "done"), log("", "done"), log(" ", "done"), stream=1)
+    assert difference(log("", "done"), log("", "done"), log(" ", "failed"), stream=1)
+
+
 def test_only_the_container_that_is_edited_may_end_otherwise():
     original = {"variable m.log[]": ["1, 2"], "variable m.weights": ["3"]}
     assert not compare([original], original | {"variable m.log[]": ["2"]}, ["log"]).difference
