@@ -52,6 +52,9 @@ def judge_remedy(
         left = trend.rate.value - sum(cap.bytes_per_iteration for cap in untreated.caps)
         is_undetectable = trend.shape == "flat" and left < trend.limit < before / 2
         stopped = left < _STOPPED_SHARE * before or is_undetectable
+        if not stopped and trend.noisy and trend.limit > max(left, before):
+            action = f"{action} (the run was too noisy to show its effect)"
+            return Remedy(name=name, action=action, bytes_per_iteration=None, outcome="failed")
     outcome: Literal["stopped", "reduced", "no effect"] = "no effect"
     if stopped or left < _REDUCED_SHARE * before:
         outcome = "stopped" if stopped else "reduced"
