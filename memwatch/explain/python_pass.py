@@ -13,7 +13,7 @@ from memwatch.explain.evidence import HolderEvidence
 from memwatch.explain.heap_search import HeapGrowth, search_own_objects
 from memwatch.explain.loop import ExplainedLoop, Reading
 from memwatch.explain.paths import follow
-from memwatch.explain.source_search import line_that_reads_at_epoch_end
+from memwatch.explain.source_search import line_that_empties, line_that_reads_at_epoch_end
 from memwatch.explain.user_code import Line, site_at
 from memwatch.model import Cap
 
@@ -117,8 +117,10 @@ def _traced(
     entry, total = loop.catalogue.held_by(held.holder.kind), sum(dict(origin.tensor_bytes).values())
     files = dict.fromkeys(file for file, _ in lines if held.can_empty and not held.holder.library)
     reader = line_that_reads_at_epoch_end(held.holder.path[-1], files)
+    emptier = line_that_empties(held.holder.path[-1], lines[0]) if files else None
     return replace(
         held,
+        holder=replace(held.holder, emptied_at=site_at(emptier, 0) if emptier else None),
         lines=lines,
         # Objects from lines that no longer grow are a buffer, or a cache that has filled.
         lasts=held.lasts and not is_unsure and bool(lines or not (origin.lines or has_stopped)),
@@ -128,7 +130,7 @@ def _traced(
             for line, size in origin.tensor_bytes
             if line in lines
         ),
-        read_at_epoch_end=site_at(reader, 0) if reader else None,
+        read_at_epoch_end=site_at(reader, 0) if reader and not emptier else None,
     )
 
 

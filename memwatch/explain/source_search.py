@@ -29,6 +29,25 @@ def line_that_reads_at_epoch_end(name: str, files: Iterable[str]) -> Line | None
     return None
 
 
+def line_that_empties(name: str, adding: Line) -> Line | None:
+    """In a loop around the one in which that line adds to it, so that each turn starts anew."""
+    file, number = adding
+    loops = [
+        node
+        for node in ast.walk(parsed(file))
+        if isinstance(node, ast.For | ast.While) and node.lineno < number <= (node.end_lineno or 0)
+    ]
+    for statement in (statement for loop in loops[:-1] for statement in loop.body):
+        match statement:
+            case (
+                ast.Expr(ast.Call(ast.Attribute(target, "clear")))
+                | ast.Delete([ast.Subscript(target, ast.Slice(None, None))])
+                | ast.Assign([target], ast.List([]) | ast.Dict([]))
+            ) if target in _uses([name], target):
+                return file, statement.lineno
+    return None
+
+
 def line_that_sets(names: Collection[str], files: Iterable[str]) -> Line | None:
     """The only line that assigns or adds to one of these attributes or keys, if there is one."""
     lines = set()

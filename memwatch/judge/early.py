@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+from memwatch.cells import format_place
 from memwatch.judge.explanations import latest_explanation
 from memwatch.judge.loops import LoopJudge, allowance, part_of
 from memwatch.judge.nesting import finest_loop, phase_loops, shared_seconds, training_epochs
 from memwatch.judge.peaks import is_in_a_call
 from memwatch.judge.thresholds import LEAST_ALLOWANCE
-from memwatch.model import SIGNALS, Result, Sample
+from memwatch.model import SIGNALS, Diagnosis, Result, Sample
 from memwatch.model.journal import Journal, LoopRecord
 from memwatch.model.options import Tolerance
 
@@ -71,6 +72,10 @@ def _doubt(journal: Journal, loop: LoopRecord, result: Result) -> str:
         return "it has not outlasted the end of an epoch, which may free this memory"
     if is_in_a_call(loop, latest_explanation(journal, loop)):
         return "it is within one call of a library, whose return may free this memory"
+    holder = next((leak.holder for leak in (result.diagnosis or Diagnosis()).leaks), None)
+    if holder and holder.emptied_at and not any(point.repeating for point in result.fit):
+        place = format_place(holder.emptied_at.file, holder.emptied_at.line)
+        return f"{place} empties it in the next turn of the outer loop"
     lasted = (result.iterations - result.onset) * result.pace
     is_young = loop.unit != "epoch" and lasted < _FIRST_CYCLE_SECONDS
     return "it may be loading, or filling a buffer for the first time" if is_young else ""

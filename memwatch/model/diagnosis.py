@@ -38,6 +38,8 @@ class Holder(Struct, frozen=True, kw_only=True):
     """The library that owns the container, which is then not the user's to edit."""
     keys: list[str] = []
     """A few of the newest keys of a library's container, cut short."""
+    emptied_at: Site | None = None
+    """The line that empties it in each turn of an outer loop."""
 
 
 class KnownLeak(Struct, frozen=True, kw_only=True):

@@ -92,6 +92,20 @@ USERS = Holder(path=["Trainer.evaluate()", "self", "seen"], expression="seen", k
 LIBRARYS = replace(USERS, path=["generate()", "cache"], library="transformers")
 
 
+@pytest.mark.parametrize("is_emptied", [False, True])
+def test_a_list_that_an_outer_loop_empties_is_not_called_a_leak_before_that(is_emptied, capsys):
+    site = Site(file="job.py", line=9, bytes_per_iteration=0) if is_emptied else None
+    job = Job()
+    job.start(CALLS, "call")
+    for call in range(200):
+        job.gain += MB
+        job.count(CALLS, seconds=1, every=5)
+        if call == 12:
+            job.session.handle(Explained(CALLS, held_by(replace(USERS, emptied_at=site), MB)))
+    assert announced_a_leak(capsys) is not is_emptied
+    assert job.result().verdict == "leak"
+
+
 def test_the_steps_are_judged_and_traced_and_not_the_evaluation_between_them(capsys):
     job = Job().train(6, kept=MB)
     result = job.result()
