@@ -43,7 +43,7 @@ def line_that_empties(name: str, adding: Line) -> Line | None:
                 ast.Expr(ast.Call(ast.Attribute(target, "clear")))
                 | ast.Delete([ast.Subscript(target, ast.Slice(None, None))])
                 | ast.Assign([target], ast.List([]) | ast.Dict([]))
-            ) if target in _uses([name], target):
+            ) if next(_uses([name], target), None) is target:
                 return file, statement.lineno
     return None
 

@@ -98,7 +98,7 @@ class Jumps:
             or (len(found) == 1 and is_partial)
             or self._is_overdue(np.append(0, self._x[found]))
         ):
-            return falls[:0]
+            return np.zeros(0, np.intp)
         return np.array(found)
 
     def _set_temporaries_aside(self) -> None:
