@@ -11,7 +11,7 @@ from memwatch.judge.conclusion import conclude
 from memwatch.judge.daemons import for_a_daemon, is_excluded
 from memwatch.judge.early import EarlyVerdicts, judge_early
 from memwatch.judge.loops import judge_loop
-from memwatch.model import GARBAGE, Result, Run
+from memwatch.model import GARBAGE, Diagnosis, Result, Run
 from memwatch.model.events import (
     Announced,
     Capped,
@@ -46,6 +46,7 @@ _YOUNG_SECONDS, _QUIET_SHARE, _NEW_HIGH = 3600.0, 0.002, 1.001
 """After an hour, a loop below its highest point is judged once in this share of the job's age."""
 _LONG_WAIT_SECONDS = 60.0
 """A warning waits for its explanation, unless that would take longer than this."""
+_FAINT_SHARE = 0.1
 _AGAIN = 1.125
 """Garbage is weighed again, at the soonest, when the loop is this many times as long."""
 
@@ -53,7 +54,7 @@ _AGAIN = 1.125
 @dataclass
 class _LoopState:
     attempts: int = 0
-    """Those that found no line, since the last one that did."""
+    """Those that named no cause, since the last one that did."""
     next_attempt: int = 0
     """The iteration before which no further explanation is asked for."""
     awaited_until: float = -math.inf
@@ -162,7 +163,7 @@ class JobSession:
         state, request = self._states[key], None
         if isinstance(event, Explained) and event.final:
             state.is_being_explained, state.awaited_until = False, -math.inf
-            state.attempts = 0 if event.diagnosis.sites else state.attempts + 1
+            state.attempts = 0 if _names_the_cause(event.diagnosis) else state.attempts + 1
         elif isinstance(event, Capped) and [cap.kind for cap in event.caps] == [GARBAGE]:
             # If it later seems to leak all the same, the garbage is weighed again before a warning.
             state.is_being_explained, state.next_attempt = False, int(_AGAIN * event.iteration)
@@ -192,7 +193,7 @@ class JobSession:
     def _request(self, loop: LoopRecord, state: _LoopState, leak: Result) -> ExplainRequest | None:
         has_agent = bool(leak.samples[-1].heap)
         # A leak whose rate has changed since it was explained has no diagnosis.
-        is_known = leak.diagnosis is not None and bool(leak.diagnosis.sites)
+        is_known = leak.diagnosis is not None and _names_the_cause(leak.diagnosis)
         if leak.linear_over is None or is_known or state.is_being_explained or not has_agent:
             return None
         traces = self.journal.started.explains
@@ -208,6 +209,13 @@ class JobSession:
         if ROUNDS * stride * leak.pace < _LONG_WAIT_SECONDS or loop.unit == "second":
             state.awaited_until = loop.period[1] + _LONG_WAIT_SECONDS
         return ExplainRequest(loop.started.loop, leak, stride, traces)
+
+
+def _names_the_cause(diagnosis: Diagnosis) -> bool:
+    """A line with no holder and little of the growth may come from a round that was too short."""
+    share = diagnosis.explained_share
+    is_faint = not diagnosis.retained_by and share is not None and share < _FAINT_SHARE
+    return bool(diagnosis.sites) and not is_faint
 
 
 def _can_wait(loop: LoopRecord, state: _LoopState, verdicts: EarlyVerdicts) -> bool:

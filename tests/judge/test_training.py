@@ -106,6 +106,21 @@ def test_a_list_that_an_outer_loop_empties_is_not_called_a_leak_before_that(is_e
     assert job.result().verdict == "leak"
 
 
+@pytest.mark.parametrize(("share", "attempts"), [(0.01, 2), (0.9, 1)])
+def test_a_line_that_explains_next_to_nothing_is_sought_again(share, attempts):
+    found = held_by(USERS, share * MB)
+    leaks = [replace(found.leaks[0], holder=None)]
+    answers = [replace(found, leaks=leaks, retained_by=[], explained_share=share)]
+    job, asked = Job(), 0
+    job.start(CALLS, "call")
+    for call in range(0, 400, 4):
+        job.now = call
+        if job.session.handle(Sampled(CALLS, job.sample(MB * call, call))):
+            asked += 1
+            job.session.handle(Explained(CALLS, answers.pop() if answers else held_by(USERS, MB)))
+    assert asked == attempts
+
+
 def test_the_steps_are_judged_and_traced_and_not_the_evaluation_between_them(capsys):
     job = Job().train(6, kept=MB)
     result = job.result()
