@@ -82,6 +82,7 @@ EMBED = """
             ray.get([embedder.embed.remote(os.urandom(8)), embedder.ping.remote()])
             while len(references) < 15 * (time.monotonic() - began):
                 references.append(embedder.download.remote())
+                ray.get(embedder.embed.remote(os.urandom(8)))  # so every few tasks have one
             time.sleep(0.04)
 """
 RAY_AFTERWARDS = """
