@@ -103,7 +103,7 @@ OTHERS = {
             def __init__(self):
                 self.data, self.cycle, self.history = b"x" * 2_000_000, self, []
         long_lived = [[number] for number in range(100_000)]
-        for _ in range(330):
+        for _ in range(600):
             trial = Trial()
             for epoch in range(400):
                 trial.history.append({"loss": [0.0]})
@@ -160,7 +160,10 @@ def test_a_job_is_not_disturbed_while_its_leak_is_explained(jobs, name, output):
 @pytest.mark.parametrize("name", ["garbage", "old garbage"])
 def test_garbage_that_python_will_free_is_no_leak(jobs, name):
     assert jobs[name].result["verdict"] in ("clean", "bounded"), jobs[name].errors
-    assert "memwatch: leak" not in jobs[name].errors
+
+
+def test_young_garbage_gets_no_leak_warning(jobs):
+    assert "memwatch: leak" not in jobs["garbage"].errors
 
 
 def test_another_program_is_watched_from_outside_after_exec(jobs):

@@ -13,14 +13,15 @@ MOST_OF_THE_GROWTH = 0.75
 _MOST_OBJECTS_TO_COLLECT = 2_000_000
 """A full collection of more would pause the job for about a second."""
 _OFTEN = 5
-"""At least one sample in this many is below the one before."""
+"""One sample in this many is below the one before, or one fall is this part of the range."""
 
 
 def comes_down(leak: Result) -> bool:
-    """Whether the heap often falls on its way up, as it does when young garbage is collected."""
-    levels = [sample.heap for sample in leak.samples if sample.iteration >= leak.judged_from]
-    falls = sum(after < before for before, after in itertools.pairwise(levels))
-    return _OFTEN * falls >= len(levels)
+    """Whether the heap has fallen often or far on its way up, as when garbage is collected."""
+    levels = [sample.heap for sample in leak.samples[1:]]
+    falls = [before - after for before, after in itertools.pairwise(levels) if after < before]
+    is_far = _OFTEN * max(falls, default=0) > max(levels) - min(levels)
+    return is_far or _OFTEN * len(falls) >= len(levels)
 
 
 def piled_up_garbage(loop: ExplainedLoop, leak: Result, counters: Counters) -> list[Cap]:
