@@ -8,7 +8,15 @@ from msgspec.structs import replace
 from memwatch.judge.conclusion import conclude
 from memwatch.judge.verdict import judge
 from memwatch.model import Environment, Instrument, Run, Sample
-from memwatch.model.events import Ended, Limit, LoopEnded, LoopStarted, Sampled, Started
+from memwatch.model.events import (
+    Ended,
+    Limit,
+    LoopEnded,
+    LoopStarted,
+    ProcessStarted,
+    Sampled,
+    Started,
+)
 from memwatch.model.options import Options
 from memwatch.session.recording import Recording
 
@@ -68,6 +76,13 @@ class Job(Recording):
         started = Started.of("job", "job", self.options, environment, limit)
         super().__init__(replace(started, age=age), path)
         self.now = 0
+
+    @classmethod
+    def with_a_level_first_process(cls, path):
+        job = cls(path)
+        job.add(ProcessStarted(100, "main"))
+        job.loop("second", range(101), lambda second: 0)
+        return job
 
     def loop(self, unit, marks, gain, *, pace=1, planned=None, start=None, busy=0, **options):
         """`busy` is the share of a processor that the job uses."""

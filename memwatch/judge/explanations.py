@@ -52,20 +52,23 @@ def _with_earlier_lines(diagnosis: Diagnosis, journal: Journal) -> Diagnosis:
 
 def latest_explanation(journal: Journal, loop: LoopRecord) -> Diagnosis | None:
     """From this run of the loop or of one beside it, whatever its rate."""
-    numbers = {each.started.loop for each in (loop, *beside(journal, loop))}
-    events = (e for e in reversed(journal.explanations) if e.loop in numbers and e.diagnosis.leaks)
+    events = (e for e in reversed(_in_or_beside(journal, loop)) if e.diagnosis.leaks)
     return next((e.diagnosis for e in events if (e.seconds or 0) >= loop.period[0]), None)
 
 
 def earlier_cause(journal: Journal, loop: LoopRecord) -> list[str]:
     """A note on the line that was found before the growth changed, if there is one."""
-    numbers = {each.started.loop for each in (loop, *beside(journal, loop))}
-    found = (event.diagnosis for event in journal.explanations if event.loop in numbers)
+    found = (event.diagnosis for event in _in_or_beside(journal, loop))
     return [
         f"before that, memory grew at another rate, from {leak.sites[0].file}:{leak.sites[0].line}"
         + (f", held by {leak.holder.expression}" if leak.holder else "")
         for leak in [leak for each in found for leak in each.leaks[:1] if leak.sites][-1:]
     ]
+
+
+def _in_or_beside(journal: Journal, loop: LoopRecord) -> list[Explained]:
+    numbers = {each.started.loop for each in (loop, *beside(journal, loop))}
+    return [event for event in journal.explanations if event.loop in numbers]
 
 
 def _lasting_part(diagnosis: Diagnosis, result: Result) -> Diagnosis | None:

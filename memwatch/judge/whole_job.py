@@ -28,8 +28,8 @@ def worst_part(
     children = [child._replace(result=_own_result(child)) for child in children]
     deciding = [c for c in children if _counts(journal, c.record.started, c.result)]
     started = journal.first_process
-    if started and not _counts(journal, started, for_a_daemon(first, started)):
-        return _without_the_first(journal, for_a_daemon(first, started), deciding)
+    if started and not _counts(journal, started, own := for_a_daemon(first, started)):
+        return _without_the_first(journal, own, deciding)
     return _worst_child(journal, first, was_judged, deciding)
 
 

@@ -1,7 +1,6 @@
 """Watching from within the job's own code."""
 
 import contextlib
-import importlib
 import os
 import sys
 from typing import Self
@@ -26,6 +25,7 @@ from memwatch.probes.room import find_limit
 from memwatch.session.job import JobSession
 from memwatch.session.job_files import check_job_files
 from memwatch.session.recording import Recording
+from memwatch.session.subscription import import_the_fit
 from memwatch.session.timeline import spool_file, with_timeline
 
 FilePath = str | os.PathLike[str]
@@ -51,7 +51,7 @@ def watch_options(
     )
     check_job_files(options)
     # The judge would import NumPy in the middle of the loop, where it would be taken for growth.
-    importlib.import_module("memwatch.judge.signals")
+    import_the_fit()
     if explain:
         import_tracers()
     return options

@@ -28,5 +28,5 @@ class Subscription(NamedTuple):
 
 
 def import_the_fit() -> None:
-    """For a watch that Ctrl-C ends: an import that it interrupts leaves NumPy half loaded."""
+    """Before a watch that Ctrl-C ends, say: an import that it interrupts leaves NumPy broken."""
     importlib.import_module("memwatch.judge.signals")

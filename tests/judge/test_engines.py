@@ -24,10 +24,7 @@ KB, MB = 1000, 1_000_000
 
 @pytest.fixture
 def job(tmp_path):
-    job = Job(tmp_path / "job.jsonl")
-    job.add(ProcessStarted(100, "main"))
-    job.loop("second", range(101), lambda second: 0)
-    return job
+    return Job.with_a_level_first_process(tmp_path / "job.jsonl")
 
 
 def worker(job, rate, *, unit="task", count=4000, seconds=100, logs=None, room=None, **identity):

@@ -22,10 +22,7 @@ KB, MB = 1000, 1_000_000
 
 @pytest.fixture
 def job(tmp_path):
-    job = Job(tmp_path / "job.jsonl")
-    job.add(ProcessStarted(100, "main"))
-    job.loop("second", range(101), lambda second: 0)
-    return job
+    return Job.with_a_level_first_process(tmp_path / "job.jsonl")
 
 
 def child(job, rate, *, role="worker", unit="request", count=4000, period=(0, 100), ends=True):

@@ -82,8 +82,8 @@ class Agent:
         self.code = UserCode(home)
         self._started = started or clock.now()
         self._begin_in_this_process(link)
-        self._limit = find_limit(options.limit)
-        self._guard = LimitGuard(self._limit, self._pid) if options.stops_before_limit else None
+        self.limit = find_limit(options.limit)
+        self._guard = LimitGuard(self.limit, self._pid) if options.stops_before_limit else None
         self._loops = 0
         self._reads_room, self._first_sample_at = True, 0.0
         self.sampler = Sampler(whole_job=True, on_failure=self._lose_signal)
@@ -343,7 +343,7 @@ class Agent:
             self.send(Capped(loop.number, loop.count, [loop.cap()]))
         if self.recorder:
             self.recorder.mark()
-        room = room_left(self._limit, self._pid) if self._reads_room else None
+        room = room_left(self.limit, self._pid) if self._reads_room else None
         left = self.first_epoch_left()
         self.send(Sampled(loop.number, sample, room, loop.steps, loop.warming, left))
         self.latest_loop = loop
@@ -392,7 +392,7 @@ class Agent:
         self._guard, self.has_stopped = None, True
         if explainer := self._running_explainer():
             explainer.rounds.end()
-        limit = format_size(self._limit.bytes)
+        limit = format_size(self.limit.bytes)
         shown = self.trainer[0] if self.trainer else loop
         place = f"{shown.unit} {shown.first + shown.count:,}"
         note = f"stopped at {place}, before it reached the {limit} limit"

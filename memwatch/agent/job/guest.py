@@ -19,7 +19,6 @@ from memwatch.channel import decode_line, encode_line
 from memwatch.engines import registry as engines
 from memwatch.model.events import Event, ExplainRequest, Identified, ProcessStarted
 from memwatch.model.processes import Identity
-from memwatch.probes.room import find_limit
 
 _LAST_WALK_SECONDS = 1.5
 _ALONE_SECONDS = 10.0
@@ -48,7 +47,7 @@ class GuestProcess(WatchedProcess):
         self._post: Callable[[], None] = lambda: None
 
     def watch(self, post: Callable[[], None] = lambda: None) -> None:
-        self._post, host, limit = post, socket.gethostname(), find_limit(self._setup.options.limit)
+        self._post, host, limit = post, socket.gethostname(), self.agent.limit
         identity = Identity(
             host=host, engine=self._engine, limit=limit.bytes, limit_source=limit.source
         )

@@ -28,7 +28,6 @@ from memwatch.frameworks import registry as frameworks
 from memwatch.hook_registry import Hooks
 from memwatch.model.events import ProcessStarted, Reaped
 from memwatch.model.processes import WORKER
-from memwatch.probes.room import find_limit
 from memwatch.probes.sharing import anonymous_resident_bytes
 
 _FORK_DELAY_SECONDS = 1.0
@@ -47,7 +46,7 @@ class WatchedProcess:
         # A tolerance that is a size has always been per call of a model, where there are such.
         covers_calls = setup.options.tolerance.share is not None
         self._named_tasks = NamedTaskCounter(self.agent, covers_calls=covers_calls)
-        limit, send = find_limit(setup.options.limit).bytes, self.agent.send
+        limit, send = self.agent.limit.bytes, self.agent.send
         self._facts = facts = EngineFacts(send, self.hooks, limit)
         self.agent.sampler.amend, self.address = facts.amend, setup.address
         self.work = Work(

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -28,7 +29,7 @@ class Transformers(Framework):
 
 def _plan(state: Any) -> TrainingPlan:
     # After a step, `epoch` is the share of all epochs that is done, up to and including it.
-    first_epoch = -int(-(state.epoch or 1) // 1) - 1
+    first_epoch = math.ceil(state.epoch or 1) - 1
     return TrainingPlan(state.global_step - 1, state.max_steps, first_epoch, state.num_train_epochs)
 
 
