@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memwatch.judge.fit import fit_signal
 from memwatch.judge.jumps import without_spikes
 from memwatch.judge.pools import pool_wander, with_lower_edge
-from memwatch.judge.rate import fit_rate
+from memwatch.judge.rate import Values, fit_rate
 from memwatch.judge.thresholds import KIB, MIB, ORDINARY_GAIN
 from memwatch.judge.trend import Trend, find_trend
 from memwatch.model import FEWEST_EPOCHS, SIGNALS, Instrument, Sample, SignalName
@@ -50,18 +51,40 @@ def find_trends(samples: Sequence[Sample], instrument: Instrument) -> Trends:
             continue
         x, y, tracing = np.array(known, dtype=float).T
         resolution = _resolution(signal, samples, instrument)
-        fit = fit_signal(x, y, resolution, tracing)
+        own = _without_the_tracers(x, y, tracing)
+        fit = fit_signal(x[own], y[own], resolution, tracing[own])
         wander = pool_wander(fit.y - fit.repeating) if signal == "device" else 0
         lowest = float(y[without_spikes(y, resolution)].min())
         trend = find_trend(fit, lowest, resolution + wander)
+        if not own[-1]:  # this is seen, although it may be the tracer's
+            unfitted = y[-1] - fit.y[-1] - trend.rate.value * (x[-1] - fit.x[-1])
+            trend = replace(trend, last_rise=max(trend.last_rise, float(unfitted)))
         if signal == "heap":
-            span = x[-1] - trend.start
+            span = fit.x[-1] - trend.start
             oversize = min(_OVERSIZE_SHARE * abs(trend.rate.value), _OVERSIZE_BYTES / span)
             trend = replace(trend, excess=float(oversize + resolution / span))
         if signal == "mapped" and trend.shape == "growing":
             trend = _resident_part(trend, samples)
         trends[signal] = with_lower_edge(trend, ORDINARY_GAIN) if signal == "device" else trend
     return trends
+
+
+def _without_the_tracers(x: Values, y: Values, tracing: Values) -> NDArray[np.bool_]:
+    """Which samples to fit. A tracer only adds memory, in amounts that come and go.
+
+    So a traced stretch says something about the job only if the growth did not go on through it.
+    """
+    kept = np.ones(len(x), bool)
+    for period in np.unique(tracing[tracing % 2 == 1]):
+        traced = np.flatnonzero(tracing == period)
+        earlier = np.flatnonzero(kept[: traced[0]])
+        if len(earlier) <= FEWEST_EPOCHS:
+            continue
+        middle, before = earlier[len(earlier) // 2], earlier[-1]
+        after = min(traced[-1] + 1, len(x) - 1)
+        slope = max(0, (y[before] - y[middle]) / (x[before] - x[middle]))
+        kept[traced] = y[after] - y[before] < slope * (x[after] - x[before]) / 2
+    return kept
 
 
 def _resident_part(mapped: Trend, samples: Sequence[Sample]) -> Trend:

@@ -175,14 +175,16 @@ class _Reader:
         )
         is_likely = trend.rate.low > 0 and trend.rate.value * (self._end - trend.start) > noise
         is_likely = is_likely and trend.noisy and not self._is_faint and pace > trend.rate.value / 2
-        if is_likely or pace * (self._end - fit.x[last[0]]) > noise - self._resolution / 2:
+        level = fit.y - fit.repeating
+        since_halfway = level[self._index_at(1 / 2) :]
+        is_rising = pace * (self._end - fit.x[last[0]]) > noise - self._resolution / 2
+        if is_likely or (is_rising and np.ptp(since_halfway) > self._resolution):
             # A tolerance must not accept a steep late rise because of the level part before it.
             rate = trend.rate._replace(
                 value=max(trend.rate.value, pace), high=max(trend.rate.high, pace)
             )
             return replace(trend, shape="unsettled", rate=rate, doubtful=True)
-        level = fit.y - fit.repeating
-        late_gain = float(level[-2:].min() - level[self._index_at(1 / 2) :].min())
+        late_gain = float(level[-2:].min() - since_halfway.min())
         doubtful = late_gain > noise + self._swing / 2
         before = len(level) - (2 if len(level) > 24 else 1)
         last_rise = float(level[-1] - level[:before].max())
@@ -205,8 +207,9 @@ class _Reader:
             slopes = self._slope(edges[first - 1], edges[first]), self._slope(edges[first], last)
             # A tracer's own tables make growth look faster for as long as it runs, and a sample
             # or two after it cannot show the job's own slope.
-            traced = self._fit.is_traced[edges[first] + 1 :]
-            is_tracers = slopes[1] > slopes[0] and traced.any() and np.sum(~traced) < 3
+            periods = self._fit.tracing[edges[first] :]
+            own = np.sum((periods[1:] == periods[:-1]) & (periods[1:] % 2 == 0))
+            is_tracers = slopes[1] > slopes[0] and np.ptp(periods) + periods[0] % 2 and own < 4
             if max(slopes) > SAME_RATE * min(slopes) and not is_tracers:
                 break
             first -= 1

@@ -239,7 +239,8 @@ class Agent:
         sample = self.latest
         if not (sample and self.seconds - self._latest_at < _RECENT_SECONDS):
             sample = self._take_sample(0) if self.is_active else None
-        return None if sample and sample.is_traced else sample
+        has_traced = Agent._explainer and Agent._explainer.has_traced
+        return None if sample and sample.is_traced and has_traced else sample
 
     def take_requests(self) -> None:
         self._requests.update({request.loop: request for request in self._link.requests()})

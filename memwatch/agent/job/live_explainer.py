@@ -72,12 +72,13 @@ class LiveExplainer(Host):
         self._is_profiled = not peak_tracer.is_on and bool(
             sys.getprofile() or threading.getprofile()
         )
-        self._is_tracing = self._has_traced = self._is_cancelled = self._has_checked_caps = False
+        self._is_tracing = self.has_traced = self._is_cancelled = self._has_checked_caps = False
         self._copies: list[ProcessCopy] = []
         self._least_room = max(_LEAST_ROOM, _ROOM_SHARE * memory_limit())
         self._room_checked = 0.0
 
     def start(self, home: object, counters: Counters) -> None:
+        periods.set_running(True)  # the search for a holder allocates too
         self._thread.start(functools.partial(peak_tracer.paused()(self._run), home, counters))
 
     def cancel(self) -> None:
@@ -112,8 +113,7 @@ class LiveExplainer(Host):
         self.rounds.wait_for_pause()
         self.send(Announced(f"memory is growing; tracing {what}, which slows the job for a moment"))
         started = time.monotonic()
-        periods.set_running(True)
-        self._is_tracing = self._has_traced = True
+        self._is_tracing = self.has_traced = True
         self.rounds.collects = self._collects
         self._budget.start(self.rounds.loop, self.request.result.pace)
         try:
@@ -147,15 +147,16 @@ class LiveExplainer(Host):
 
     def wait_for(self, copy: ProcessCopy, *, briefly: bool) -> bool:
         """Lets the job run, and be sampled, until the copy has answered."""
-        deadline = time.monotonic() + (self._seconds_to_spare() if briefly else _WALK_SECONDS * 3)
-        if not copy.is_done and time.monotonic() < deadline:
-            self.rounds.resume()
-            periods.set_running(self._is_tracing)
-            try:
-                while not copy.is_done and time.monotonic() < deadline:
-                    self._sleep()
-            finally:
-                periods.set_running(self._has_traced)
+        started = time.monotonic()
+        longest = self._seconds_to_spare() if briefly else _WALK_SECONDS * 3
+        try:
+            while not copy.is_done and (waited := time.monotonic() - started) < longest:
+                self.rounds.resume()
+                # Nothing is allocated here meanwhile, so the samples of a long wait can be judged.
+                periods.set_running(self._is_tracing or waited < _SOON_SECONDS)
+                self._sleep()
+        finally:
+            periods.set_running(True)
         return copy.is_done
 
     def _run(self, home: object, counters: Counters) -> None:
@@ -181,7 +182,7 @@ class LiveExplainer(Host):
             self.rounds.resume()
             for copy in self._copies:
                 copy.close()
-            if self._has_traced:
+            if self.has_traced:
                 return_freed_memory()
             periods.set_running(False)
             self.finished.set()
