@@ -57,7 +57,7 @@ class LoopJudge:
         )
         facts = self._with_what_is_freed(facts)
         result = decide(facts)
-        if result.verdict in ("leak", "fragmentation"):
+        if result.verdict in ("leak", "inconclusive", "fragmentation"):
             result = self._explained(result, facts)
         notes = [cap.detail for cap in (loop.capped.caps if loop.capped else ()) if cap.detail]
         if result.verdict == "leak" and len(facts.samples) < len(self._samples):

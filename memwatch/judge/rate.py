@@ -18,6 +18,8 @@ _PLAIN_RISE = 12
 
 One, two or three equal steps stay below it, and four or more pass it.
 """
+_FEWEST_RANDOM_GAINS, _FARTHEST_BY_CHANCE = 12, 1.36
+"""The second is Kolmogorov's bound: 95% of random walks stay this near to their own line."""
 
 
 class Rate(NamedTuple):
@@ -57,6 +59,25 @@ def fit_rate(x: Values, y: Values, shifts: Indexes | None = None) -> Rate:
     slopes += [value for value, has_spread, _ in halves if has_spread]
     error_of_slope = error * math.sqrt(inflation)
     return Rate(slope, min(slopes), max(slopes), error_of_slope, margin(_SURE_DEVIATIONS))
+
+
+def random_rate(gains: Values, gaps: Values) -> Rate | None:
+    """For noise that adds up, as when only some requests leak. None unless the rate is constant.
+
+    Each gain is taken to be independent of the others, with a variance in proportion to its gap.
+    """
+    if len(gains) < _FEWEST_RANDOM_GAINS:
+        return None
+    span = float(gaps.sum())
+    value = float(gains.sum()) / span
+    surplus = gains - value * gaps
+    error = math.sqrt((np.square(surplus) / gaps).sum() / (len(gains) - 1) / span)
+    last = np.cumsum(gaps) > 3 / 4 * span
+    has_stopped = 4 * gains[last].sum() < value * gaps[last].sum()
+    if has_stopped or np.abs(np.cumsum(surplus)).max() >= _FARTHEST_BY_CHANCE * error * span:
+        return None
+    margin = _INTERVAL_DEVIATIONS * error
+    return Rate(value, value - margin, value + margin, error, _SURE_DEVIATIONS * error)
 
 
 def halves_of(x: Values) -> tuple[slice, slice]:

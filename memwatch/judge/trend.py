@@ -6,13 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from memwatch.judge.fit import Fit
+from memwatch.judge.fit import WARM_UP_SHARE, Fit
 from memwatch.judge.jumps import RECURRING, Jumps, without_spikes
 from memwatch.judge.rate import Indexes, Rate, Values, fit_rate, halves_of
 from memwatch.judge.thresholds import SAME_RATE
 
-_WARM_UP_SHARE = 1 / 5
-"""The start of each stretch is left out of its rate, because what came before still settles."""
 _LAST_SHARE = 1 / 4
 """What a signal does for this last part of the run is taken to be what it goes on doing."""
 FEWEST_LATE_SAMPLES = 8
@@ -73,7 +71,7 @@ class Trend:
 def find_trend(fit: Fit, lowest: float, resolution: float) -> Trend:
     """A rise of less than `resolution` does not count. `lowest` is the least of all the samples."""
     reader = _Reader(fit, lowest, resolution)
-    return reader.in_steps() or reader.steady() or reader.level()
+    return reader.at_random() or reader.in_steps() or reader.steady() or reader.level()
 
 
 class _Reader:
@@ -110,6 +108,16 @@ class _Reader:
             fit=fit,
             resolution=resolution,
         )
+
+    def at_random(self) -> Trend | None:
+        """The scatter around its line understates the error of such growth."""
+        rate, random = self._trend.rate, self._fit.random
+        if not random:
+            return None
+        rate = random._replace(
+            value=rate.value, low=min(rate.low, random.low), high=max(rate.high, random.high)
+        )
+        return replace(self._trend, shape="growing", rate=rate)
 
     def in_steps(self) -> Trend | None:
         """Growth that comes in jumps. Just before each, a resized array is full, so those count."""
@@ -178,7 +186,9 @@ class _Reader:
         level = fit.y - fit.repeating
         since_halfway = level[self._index_at(1 / 2) :]
         is_rising = pace * (self._end - fit.x[last[0]]) > noise - self._resolution / 2
-        if is_likely or (is_rising and np.ptp(since_halfway) > self._resolution):
+        # One small jump, as of a table that is resized, is too small to be fitted as a shift.
+        jump = min(self._resolution, np.diff(since_halfway).max(initial=0))
+        if is_likely or (is_rising and np.ptp(since_halfway) - jump > self._resolution):
             # A tolerance must not accept a steep late rise because of the level part before it.
             rate = trend.rate._replace(
                 value=max(trend.rate.value, pace), high=max(trend.rate.high, pace)
@@ -248,7 +258,7 @@ class _Reader:
         return bool(self._fit.trend[-1] - highest > (self._fit.trend[-1] - lasting[index]) / 2)
 
     def _window_from(self, onset: int) -> Indexes:
-        start = self._x[onset] + _WARM_UP_SHARE * (self._end - self._x[onset])
+        start = self._x[onset] + WARM_UP_SHARE * (self._end - self._x[onset])
         window = self._kept[min(len(self._kept) - 3, np.sum(self._x[self._kept] < start)) :]
         # A tracer's own tables grow with what it traces.
         untraced = window[~self._fit.is_traced[window]]

@@ -45,7 +45,8 @@ class _Warning:
     at: float
     """The time in the job at which it was first given."""
     is_confirmed: bool
-    has_cause: bool
+    causes: frozenset[object]
+    """The holders, or else the lines, that the user has been told of."""
     seconds_left: float
     """Until the limit, when the user was last warned."""
     is_leak: bool
@@ -84,13 +85,11 @@ class Alerts:
             key,
             old.at if old else self._journal.seconds,
             is_confirmed=not doubt or bool(old and old.is_confirmed),
-            has_cause=bool(result.diagnosis and result.diagnosis.leaks),
+            causes=frozenset(_first_cause(result)).union(old.causes if old else ()),
             seconds_left=result.forecast.seconds if result.forecast else math.inf,
             is_leak=result.verdict != "bounded",
         )
         if not (kind := _news(old, new)):
-            if old and old.key == key:  # a cause that no longer fits the rate is sought again
-                old.has_cause = new.has_cause
             return
         self._warnings[subject] = new
         result = self._named(key, result)
@@ -158,8 +157,15 @@ class Alerts:
             listener(alert)
 
 
+def _first_cause(result: Result) -> list[object]:
+    return [
+        leak.holder.expression if leak.holder else tuple((s.file, s.line) for s in leak.sites[:1])
+        for leak in (result.diagnosis.leaks[:1] if result.diagnosis else [])
+    ]
+
+
 def _news(old: _Warning | None, new: _Warning) -> Kind | None:
-    has_new_cause = old is not None and new.has_cause > old.has_cause
+    has_new_cause = old is not None and new.causes > old.causes
     if not new.is_confirmed:
         return "suspected" if old is None or has_new_cause else None
     if old is None or not old.is_confirmed or new.is_leak > old.is_leak:

@@ -69,3 +69,32 @@ def test_an_array_that_doubles_leaks_though_only_its_last_steps_pass_the_resolut
         return 6 * 4096 * 2.0 ** math.floor(math.log2(max(i, 1) / last_step))
 
     assert verdict_on(heap).verdict == "leak"
+
+
+def at_random(seed, requests, until=1.0):
+    """One request in three keeps 100 KB, for that share of the run."""
+    rng = np.random.default_rng(seed)
+    is_kept = (rng.random(requests) < 1 / 3) & (np.arange(requests) < until * requests)
+    heap, marks = np.append(0, 100_000 * is_kept.cumsum()), [0]
+    while marks[-1] < requests:
+        marks.append(min(requests, marks[-1] + math.ceil(marks[-1] * rng.uniform(0.04, 0.08) or 1)))
+    return judge("made", made.samples(marks, heap=heap.item), made.EXACT, unit="request")
+
+
+@pytest.mark.parametrize("requests", [150, 1500])
+def test_growth_that_comes_at_random_is_a_leak_at_its_mean_rate(requests):
+    results = [at_random(seed, requests) for seed in range(40)]
+    assert sum(result.verdict == "leak" for result in results) >= 38
+    assert sum(r.interval[0] < 100_000 / 3 < r.interval[1] for r in results) >= 36
+
+
+@pytest.mark.parametrize("until", [0.4, 0.65])
+def test_a_cache_that_has_filled_at_random_is_none(until):
+    assert {at_random(seed, 400, until).verdict for seed in range(20)} == {"bounded"}
+
+
+@pytest.mark.parametrize("at", [540, 600, 660, 720])
+@pytest.mark.parametrize("size", [2100, 2900, 4000, 6000])
+def test_one_small_table_that_is_resized_late_is_no_growth(at, size):
+    samples = made.samples(made.even(12, 60), heap=lambda i: 1800 * (i > 60) + size * (i >= at))
+    assert judge("made", samples, made.EXACT).verdict == "clean"

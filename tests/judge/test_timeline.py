@@ -1,9 +1,12 @@
 """What holds for a process as a whole: its tolerance, its explanations, and its traced stretch."""
 
+import random
+
 import made
 import pytest
 from msgspec.structs import replace
 
+from memwatch.judge.conclusion import conclude
 from memwatch.model import Cap, Diagnosis, Holder, Leak, Site
 from memwatch.model.events import Capped, Explained, LoopStarted, Noted, Sampled
 from memwatch.session.opening import open_run
@@ -190,6 +193,42 @@ def test_a_job_that_ends_just_after_tracing_still_leaks_at_its_rate(job, tracer,
     result = job.result()
     assert result.verdict == "leak"
     assert result.bytes_per_iteration == pytest.approx(500 * KB, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_leak_keeps_its_rate_and_its_line_wherever_the_job_ends_around_tracing(seed):
+    """A tracer's tables come and go in large steps, and some of them stay."""
+    rng, job = random.Random(seed), made.Job()
+    began = rng.randrange(60, 130)
+    job.loop("task", range(0, began, 4), lambda task: 500 * KB * task, ends=False)
+    job.add(Explained(0, cause(17, 500 * KB)))
+    task, left = began, rng.uniform(1, 8) * MB
+    for tracing in [1] * rng.randint(1, 6) + [2] * 8:
+        task += rng.randint(1, 18 if tracing == 1 else 8)
+        ours = rng.uniform(0, 15 * MB) if tracing == 1 else left
+        go_on(job, [task], lambda task, ours=ours: 500 * KB * task + ours, tracing=tracing)
+        result = conclude(job.journal, job.options)
+        assert (result.verdict, result.diagnosis.sites[0].line) == ("leak", 17)
+        assert result.bytes_per_iteration == pytest.approx(500 * KB, rel=0.01)
+
+
+def test_growth_that_stopped_while_it_was_traced_is_no_leak(job):
+    job.loop("task", range(0, 61, 3), lambda task: MB * task, ends=False)
+    go_on(job, range(64, 110, 4), lambda _: 63 * MB, tracing=1)
+    assert job.result().verdict == "bounded"
+
+
+def test_a_large_gain_is_not_clean_because_it_came_while_tracing(job):
+    job.loop("task", range(0, 101, 3), lambda _: 0, ends=False)
+    go_on(job, [104, 108], lambda _: 100 * MB, tracing=1)
+    assert (job.result().verdict, job.result().bounded_bytes) == ("bounded", 100 * MB)
+
+
+def test_growth_that_has_slowed_too_much_for_a_verdict_keeps_its_line(job):
+    job.loop("task", range(0, 201, 4), lambda t: MB * min(t, 170 + (t - 170) / 10), ends=False)
+    job.add(Explained(0, cause(17, MB), seconds=100))
+    result = job.result()
+    assert (result.verdict, result.diagnosis.sites[0].line) == ("inconclusive", 17)
 
 
 @pytest.mark.parametrize("slow", range(2, 17))

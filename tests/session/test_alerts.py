@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from memwatch.model import Diagnosis, Leak, Site
 from memwatch.model.events import Ended, Explained, LoopStarted, Sampled
+from memwatch.session.alerts import Alerts
 from memwatch.session.job import JobSession
 
 MB = 1_000_000
@@ -75,3 +76,12 @@ def test_the_cause_is_sought_again_when_the_rate_changes(watched):
     said, result = watched(lambda s: MB * s + 4 * MB * max(0, s - 100), 200, explains=True)
     assert words(said) == ["leak", "leak"]
     assert result.diagnosis.sites[0].line == 5
+
+
+def test_a_cause_is_told_once_although_it_does_not_fit_the_rate_for_a_while(capsys):
+    sites = [Site(file="job.py", line=7, bytes_per_iteration=MB)]
+    leaks = [Leak(fingerprint="f", bytes_per_iteration=MB, share=1, sites=sites)]
+    alerts, found = Alerts(made.Job()), Diagnosis(sites=sites, leaks=leaks)
+    for diagnosis in (found, None, found):
+        alerts.warn((0, 1), made.result(rate=MB, diagnosis=diagnosis), doubt="")
+    assert capsys.readouterr().err.count("memwatch: leak") == 1
