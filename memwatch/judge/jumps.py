@@ -21,10 +21,10 @@ _FLUSH_SLACK = 1.2
 """A flush gives back what was gathered since the one before, to within this factor."""
 
 
-def without_spikes(y: Values, resolution: float) -> NDArray[np.bool_]:
+def without_spikes(y: Values, resolution: float, most_in_a_row: int = 5) -> NDArray[np.bool_]:
     """Which points to keep: all but the few in a row that lie far from those on both sides."""
-    reach = min(5, len(y) // 8)
-    if reach < 2:  # a median of so few would take real moves for spikes
+    reach = min(most_in_a_row, len(y) // 8)
+    if len(y) // 8 < 2:  # a median of so few would take real moves for spikes
         return np.ones(len(y), bool)
     moves = np.diff(y)
     far = y - _running_median(y, reach, "edge")
@@ -48,7 +48,7 @@ class Jumps:
         )
         least[list(known)] = resolution
         self._rises = np.flatnonzero(self.sizes > least)
-        self._falls = np.flatnonzero(self.sizes < -least)
+        self.falls = np.flatnonzero(self.sizes < -least)
         self.steps = self._rises[:0]
         self._set_temporaries_aside()
         self.steps = self._steps()
@@ -63,7 +63,7 @@ class Jumps:
 
     def lone_sizes(self) -> Values:
         """The size of each lone jump at its place, and 0 at the others."""
-        places = [at for at in (*self._rises, *self._falls) if self.is_lone(self.sizes[at])]
+        places = [at for at in (*self._rises, *self._releases) if self.is_lone(self.sizes[at])]
         places += self._temporaries
         return np.where(np.isin(range(len(self.sizes)), places), self.sizes, 0)
 
@@ -72,7 +72,7 @@ class Jumps:
 
         Any other fall frees something that has nothing to do with the growth.
         """
-        falls, found = self._falls, []
+        falls, found = self._releases, []
         # Beside real falls, a move that is only slower than the others is a pause in the work.
         goes_down = self._y[falls] < self._y[falls - 1]
         is_minor = -(_SIMILAR**2) * self.sizes[falls] < -self.sizes[falls].min(initial=0)
@@ -104,13 +104,13 @@ class Jumps:
     def _set_temporaries_aside(self) -> None:
         """A lone fall that takes back one earlier rise is neither a flush nor the end of a step."""
         self._temporaries: list[int] = []
-        for fall in self._falls:
+        for fall in self.falls:
             rises, size = self._rises[self._rises < fall], -self.sizes[fall]
             alike = rises[np.abs(self.sizes[rises] - size) < (_FLUSH_SLACK - 1) * size]
             if len(alike) and self.is_lone(-size):
                 self._temporaries += [int(alike[-1]), int(fall)]
                 self._rises = self._rises[self._rises != alike[-1]]
-        self._falls = np.setdiff1d(self._falls, self._temporaries)
+        self._releases = np.setdiff1d(self.falls, self._temporaries)
 
     def _steps(self) -> Indexes:
         # The way up to a spike is no step, and neither is the way back from a dip.

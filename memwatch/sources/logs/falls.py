@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from memwatch.judge.rate import Values
+from memwatch.judge.jumps import Jumps, without_spikes
 from memwatch.model.log_findings import Fall
 from memwatch.sources.logs.envelope import Points
 
@@ -13,8 +13,7 @@ _FEWEST_POINTS = 8
 _FEWEST_AFTER_A_RESTART = 3
 _EXIT_SHARE = 1 / 20
 """A fall within this last part of a curve may be the process freeing memory as it exits."""
-_LEAST_FALL_RESOLUTIONS, _LEAST_FALL_NOISE = 4, 6
-"""A fall is this many times the resolution, and this many times the usual move between rows."""
+_LEAST_FALL_RESOLUTIONS = 4
 _FALL_SHARE_OF_LARGEST = 1 / 2
 """Restarts give back similar amounts. Smaller falls are phases of the work, such as validation."""
 _LONGEST_RUNS_JUDGED = 5
@@ -26,16 +25,11 @@ def find_falls(points: Points, restarts: Sequence[float], resolution: float) -> 
     at, values = points.at, points.values
     if len(at) < _FEWEST_POINTS:
         return {}
-    drops = np.concatenate(([0], -np.diff(values)))
-    least = max(
-        _LEAST_FALL_RESOLUTIONS * resolution,
-        _LEAST_FALL_NOISE * float(np.median(np.abs(drops + np.median(-drops)))),
-    )
     after_gaps = set(np.searchsorted(at, [end for _, end in points.gaps]).tolist())
     new = {index for index in np.searchsorted(at, restarts).tolist() if 0 < index < len(at)}
     # A process frees its memory as it exits, and that fall may be the largest.
     closing = len(at) - max(_FEWEST_AFTER_A_RESTART, int(_EXIT_SHARE * len(at)))
-    lasting = _lasting_falls(points, drops, least)
+    lasting = _lasting_falls(points, _LEAST_FALL_RESOLUTIONS * resolution)
     largest = max((size for index, size in lasting.items() if index <= closing), default=0)
     indexes = {
         index
@@ -78,20 +72,14 @@ def shows_every_fall(points: Points, falls: Sequence[int]) -> bool:
     return bool(usual_run >= _FEWEST_POINTS / 2 * np.median(np.diff(thinned)))
 
 
-def _lasting_falls(points: Points, drops: Values, least: float) -> dict[int, float]:
-    """A lone spike or dip is no fall, and one fall may be spread over a few points."""
-    values = points.values
-    padded = np.pad(values, 1, mode="edge")
-    smooth = np.median([padded[:-2], values, padded[2:]], axis=0)
-    smooth = np.where(points.is_whole, smooth, values)  # thinning has removed the spikes
-    over_two = smooth[:-2] - smooth[2:]
-    starts = np.flatnonzero(over_two >= least)
-    falls = {}
-    for group in np.split(starts, np.flatnonzero(np.diff(starts) > 1) + 1) if len(starts) else ():
-        first, last = int(group[0]), int(group[-1]) + 2
-        steepest = first + 1 + int(np.argmax(drops[first + 1 : last + 1]))
-        falls[steepest] = float(over_two[group].max())
-    return falls
+def _lasting_falls(points: Points, least: float) -> dict[int, float]:
+    """The fit's own search, on every row. Its thinned points cannot count hundreds of falls."""
+    kept = np.flatnonzero(without_spikes(points.values, least, most_in_a_row=1) | ~points.is_whole)
+    jumps = Jumps(kept.astype(float), points.values[kept], least / 2)
+    # One fall may be spread over a few rows.
+    groups = np.split(jumps.falls, np.flatnonzero(np.diff(jumps.falls) > 1) + 1)
+    sizes = {int(kept[g[jumps.sizes[g].argmin()]]): -jumps.sizes[g].sum() for g in groups if len(g)}
+    return {index: float(size) for index, size in sizes.items() if size >= least}
 
 
 def _is_near(index: int, others: set[int]) -> bool:
