@@ -11,7 +11,7 @@ from memwatch.fix.bench import Bench, Failed
 from memwatch.fix.patches import Contents
 from memwatch.model import SIGNALS, Result
 from memwatch.model.fix import Check
-from memwatch.reports.fix_wording import growth_left, listed
+from memwatch.reports.fix_wording import and_list, growth_left
 from memwatch.units import counted
 
 _FEWEST_COMPARED, _MOST_COMPARED = 30, 2000
@@ -47,7 +47,7 @@ class Checker:
 
     def check(self, proposal: Proposal) -> tuple[float | None, list[Check]]:
         """The rate with the patch, and the checks up to the first that fails."""
-        with self.progress(f"measuring the patch: {listed(proposal.descriptions)}"):
+        with self.progress(f"measuring the patch: {and_list(proposal.descriptions)}"):
             try:
                 rate, seen, check = self._measure(proposal)
             except Failed as error:
@@ -65,7 +65,9 @@ class Checker:
     def not_checked(self) -> list[str]:
         found = [] if self.command else ["your tests; --check COMMAND runs them on the patch"]
         if self._unstable:
-            found.append(f"what differs between the original's runs: some {listed(self._unstable)}")
+            found.append(
+                f"what differs between the original's runs: some {and_list(self._unstable)}"
+            )
         for name in self.bench.project.too_large[:1]:
             found.append(f"writes to data that was linked because of its size, such as {name}")
         return [*found, "code outside the project that uses the same objects"]
@@ -113,7 +115,7 @@ class Checker:
         except Failed as error:
             return {}, Check("behaviour", False, f"the {side} failed: {error}")
         self._unstable = found.unstable
-        same = f"the same {listed(found.same)}" if found.same else "nothing to compare"
+        same = f"the same {and_list(found.same)}" if found.same else "nothing to compare"
         length = counted(self._calls, "call") if is_step else "the whole script"
         return seen, Check(
             "behaviour", not found.difference, found.difference or f"{same} over {length}"

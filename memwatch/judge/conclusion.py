@@ -14,7 +14,7 @@ from memwatch.judge.nesting import SHORT_LOOP_GAIN, is_training
 from memwatch.judge.peak import with_peak
 from memwatch.judge.phases import JudgedPhase, judge_phases
 from memwatch.judge.resident import with_rss_parts
-from memwatch.judge.whole_job import with_processes, worst_part
+from memwatch.judge.whole_job import with_processes, with_unseen_part, worst_part
 from memwatch.model import WORST_FIRST, Failure, Job, Result
 from memwatch.model.journal import ChildRecord, Journal
 from memwatch.model.options import Options
@@ -33,9 +33,8 @@ def conclude(journal: Journal, options: Options) -> Result:
     from_a_child = worst_part(journal, first, bool(phases), children)
     was_judged = bool(phases) or any(child.was_judged for child in children)
     result = _with_failure(from_a_child or first, journal, was_judged=was_judged)
-    if journal.lost_sight and not result.exit_code:
-        summary = f"memwatch did not see the job to its end; until then: {result.summary}"
-        result = replace(result, verdict="inconclusive", summary=summary, bounded_bytes=None)
+    if journal.lost_sight:
+        result = with_unseen_part(result, "memwatch did not see the job to its end")
     result = with_processes(result, journal, first, bool(phases), children)
     result = with_peak(with_rss_parts(result), journal)
     ended, soaked = journal.ended, journal.soaked

@@ -8,7 +8,7 @@ from memwatch.reports.text import Row
 from memwatch.units import counted, format_size
 
 
-def listed(items: Sequence[str]) -> str:
+def and_list(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
@@ -24,7 +24,7 @@ def growth_left(before: float, after: float, signal: SignalName, unit: str) -> s
 
 def headline(run: Run, fix: Fix) -> str:
     if fix.patch:
-        return f"{'applied' if fix.applied else 'patch'}: {listed(fix.candidates[-1].edits)}"
+        return f"{'applied' if fix.applied else 'patch'}: {and_list(fix.candidates[-1].edits)}"
     if run.results[0].verdict == "leak":
         return "no patch: the leak remains"
     return "no patch: there is no leak" if not run.exit_code else "no patch: there is no verdict"
@@ -32,7 +32,7 @@ def headline(run: Run, fix: Fix) -> str:
 
 def rows(fix: Fix) -> list[Row]:
     found = [
-        Row("refused", f"{listed(each.edits)}: {each.checks[-1].detail}")
+        Row("refused", f"{and_list(each.edits)}: {each.checks[-1].detail}")
         for each in fix.candidates
         if not each.is_accepted
     ]
