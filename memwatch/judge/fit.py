@@ -8,15 +8,13 @@ from numpy.typing import NDArray
 
 from memwatch.judge.cycles import Cycle, exact_cycle, likely_frequencies
 from memwatch.judge.jumps import Jumps, without_spikes
-from memwatch.judge.rate import Indexes, Rate, Values, fit_rate, random_rate
+from memwatch.judge.rate import Indexes, Values, fit_rate
 from memwatch.judge.regression import Axis, Regression, term_cost
 
 _MOST_EVEN_POINTS, _POINTS_NEAR_THE_END = 128, 12
 """A long series is thinned to even points, and to more for each step closer to its end."""
 _FIRST_SHARE = 1 / 20
 """The start of a run is left out. It has many samples, and they show only its warm-up."""
-WARM_UP_SHARE = 1 / 5
-"""The start of each stretch is left out of its rate, because what came before still settles."""
 _FEWEST_AFTER_A_BEND = 3
 
 
@@ -36,8 +34,6 @@ class Fit:
     score: float = 0.0
     slack: float = 0.0
     """How far the repeating part may be off, because each fall lies between two samples."""
-    random: Rate | None = None
-    """The rate, if the growth comes at random."""
 
     @property
     def is_traced(self) -> NDArray[np.bool_]:
@@ -66,7 +62,7 @@ def fit_signal(x: Values, y: Values, resolution: float, tracing: Values | None =
     least = max(resolution, np.median(plain.repeating))
     most_shifts = len(plain.shifted_at) + (0 if plain.repeating.any() else 2)
     cyclic = [f for f in cyclic if f.repeating.max() > least and len(f.shifted_at) <= most_shifts]
-    return min(filter(None, [plain, *cyclic, fitter.at_random()]), key=lambda fit: fit.score)
+    return min([plain, *cyclic], key=lambda fit: fit.score)
 
 
 def _thinned(x: Values) -> Indexes:
@@ -87,26 +83,6 @@ class _Fitter:
         self._tracing_changes = np.flatnonzero(np.diff(tracing)) + 1
         none = np.zeros(0, np.intp)
         self.level = Fit(x, y, tracing, 0 * y + y.mean(), 0 * y, 0 * y, none, none, none)
-
-    def at_random(self) -> Fit | None:
-        """One line, with noise that adds up. Bends and shifts would be fitted to chance."""
-        x, changes = self._x, self._tracing_changes
-        gains, gaps = np.diff(self._y), np.diff(x)
-        is_own = np.diff(self.level.tracing) == 0
-        later = is_own & (x[1:] > WARM_UP_SHARE * x[-1])
-        rate = random_rate(gains[later], gaps[later])
-        if not rate or rate.value < rate.least + 2 * self._resolution / x[-1]:
-            return None
-        surplus = gains - rate.value * gaps
-        variances = (np.square(surplus) / gaps)[is_own].mean() * gaps + (self._resolution / 4) ** 2
-        return replace(
-            self.level,
-            trend=self._y[-1] - surplus[~is_own].sum() + rate.value * (x - x[-1]),
-            shifts=np.cumsum(np.append(0, surplus * ~is_own)),
-            shifted_at=changes,
-            score=len(x) * np.log(variances).mean() + len(changes) * term_cost(len(x)) / 3,
-            random=rate,
-        )
 
     def beside_flushes(self) -> Fit | None:
         """With memory that gathers from each flush to the next, however uneven they are."""

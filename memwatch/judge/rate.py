@@ -18,8 +18,8 @@ _PLAIN_RISE = 12
 
 One, two or three equal steps stay below it, and four or more pass it.
 """
-_FEWEST_RANDOM_GAINS, _FARTHEST_BY_CHANCE = 12, 1.36
-"""The second is Kolmogorov's bound: 95% of random walks stay this near to their own line."""
+_PARTS, _PARTS_DEVIATIONS = 6, 4.03
+"""The second is Student's t for 99%."""
 
 
 class Rate(NamedTuple):
@@ -61,23 +61,16 @@ def fit_rate(x: Values, y: Values, shifts: Indexes | None = None) -> Rate:
     return Rate(slope, min(slopes), max(slopes), error_of_slope, margin(_SURE_DEVIATIONS))
 
 
-def random_rate(gains: Values, gaps: Values) -> Rate | None:
-    """For noise that adds up, as when only some requests leak. None unless the rate is constant.
+def gains_by_part(x: Values, y: Values) -> Values:
+    """What each of a few equal parts of the span gained."""
+    return np.diff(np.interp(np.linspace(x[0], x[-1], _PARTS + 1), x, y))
 
-    Each gain is taken to be independent of the others, with a variance in proportion to its gap.
-    """
-    if len(gains) < _FEWEST_RANDOM_GAINS:
-        return None
-    span = float(gaps.sum())
-    value = float(gains.sum()) / span
-    surplus = gains - value * gaps
-    error = math.sqrt((np.square(surplus) / gaps).sum() / (len(gains) - 1) / span)
-    last = np.cumsum(gaps) > 3 / 4 * span
-    has_stopped = 4 * gains[last].sum() < value * gaps[last].sum()
-    if has_stopped or np.abs(np.cumsum(surplus)).max() >= _FARTHEST_BY_CHANCE * error * span:
-        return None
-    margin = _INTERVAL_DEVIATIONS * error
-    return Rate(value, value - margin, value + margin, error, _SURE_DEVIATIONS * error)
+
+def rate_by_parts(gains: Values, span: float) -> Rate:
+    """The method of batch means. It holds for noise that adds up, as when some requests leak."""
+    value, error = gains.sum() / span, gains.std(ddof=1) * math.sqrt(_PARTS) / span
+    margin = _PARTS_DEVIATIONS * error
+    return Rate(float(value), float(value - margin), float(value + margin), float(error))
 
 
 def halves_of(x: Values) -> tuple[slice, slice]:

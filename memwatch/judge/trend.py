@@ -6,11 +6,21 @@ from typing import Literal
 
 import numpy as np
 
-from memwatch.judge.fit import WARM_UP_SHARE, Fit
+from memwatch.judge.fit import Fit
 from memwatch.judge.jumps import RECURRING, Jumps, without_spikes
-from memwatch.judge.rate import Indexes, Rate, Values, fit_rate, halves_of
+from memwatch.judge.rate import (
+    Indexes,
+    Rate,
+    Values,
+    fit_rate,
+    gains_by_part,
+    halves_of,
+    rate_by_parts,
+)
 from memwatch.judge.thresholds import SAME_RATE
 
+_WARM_UP_SHARE = 1 / 5
+"""The start of each stretch is left out of its rate, because what came before still settles."""
 _LAST_SHARE = 1 / 4
 """What a signal does for this last part of the run is taken to be what it goes on doing."""
 FEWEST_LATE_SAMPLES = 8
@@ -71,7 +81,13 @@ class Trend:
 def find_trend(fit: Fit, lowest: float, resolution: float) -> Trend:
     """A rise of less than `resolution` does not count. `lowest` is the least of all the samples."""
     reader = _Reader(fit, lowest, resolution)
-    return reader.at_random() or reader.in_steps() or reader.steady() or reader.level()
+    return reader.in_steps() or reader.steady() or reader.uneven() or reader.level()
+
+
+def _least_ratio(x: Values) -> float:
+    """Growth is fading if its later half has less than this share of the earlier half's slope."""
+    aged = (3 * x[0] + x[-1]) / (x[0] + 3 * x[-1])
+    return min(_STRAIGHT, float(aged**_FADING_POWER))
 
 
 class _Reader:
@@ -79,6 +95,9 @@ class _Reader:
         self._fit, self._x, self._end = fit, fit.x, float(fit.x[-1])
         self._resolution = float(resolution + fit.slack)
         self._lowest = lowest
+        is_the_jobs = np.diff(fit.tracing, prepend=0) == 0
+        self._jobs_level = fit.lasting + np.cumsum(np.diff(fit.shifts, prepend=0) * is_the_jobs)
+        """With all the level shifts but those of tracing."""
         self._kept = np.flatnonzero(without_spikes(fit.lasting, resolution))
         self._last_piece = self._stretch_before(len(fit.x))
         self._is_late = self._is_new_growth(self._last_piece)
@@ -109,24 +128,12 @@ class _Reader:
             resolution=resolution,
         )
 
-    def at_random(self) -> Trend | None:
-        """The scatter around its line understates the error of such growth."""
-        rate, random = self._trend.rate, self._fit.random
-        if not random:
-            return None
-        rate = random._replace(
-            value=rate.value, low=min(rate.low, random.low), high=max(rate.high, random.high)
-        )
-        return replace(self._trend, shape="growing", rate=rate)
-
     def in_steps(self) -> Trend | None:
         """Growth that comes in jumps. Just before each, a resized array is full, so those count."""
         fit = self._fit
         shifts = np.diff(fit.shifts, prepend=0)
-        is_the_jobs = np.diff(fit.tracing, prepend=0) == 0
-        level = fit.lasting + np.cumsum(shifts * is_the_jobs)
         # Single steps may be smaller than the resolution, which holds for their sum.
-        jumps = Jumps(fit.x, level, self._resolution / 4, fit.jumped_at)
+        jumps = Jumps(fit.x, self._jobs_level, self._resolution / 4, fit.jumped_at)
         if not len(steps := jumps.steps):
             return None
         level = fit.lasting + np.cumsum(shifts * np.isin(range(len(shifts)), steps))
@@ -163,15 +170,32 @@ class _Reader:
         noise = self._swing + self._resolution / 8 + (0 if self._has_only_slowed() else jump)
         hopeful = late.value + min(2 * (early.error + late.error), 2 * noise / np.ptp(x))
         ratio = hopeful / early.value if early.value > 0 else 1
-        aged = (3 * x[0] + x[-1]) / (x[0] + 3 * x[-1])
-        if ratio < min(_STRAIGHT, aged**_FADING_POWER) and not self._is_late:
+        if ratio < _least_ratio(x) and not self._is_late:
             return None
         last = self._slope(self._last_piece, -1)
         is_behind = (rate.value - last) * (self._end - self._x[self._last_piece]) > 2 * noise
         if is_behind and last < rate.value / 2:
             return None
         doubtful = ratio < _STRAIGHT or (is_behind and SAME_RATE * last < rate.value)
-        return replace(trend, shape="growing", doubtful=bool(doubtful))
+        if self._swing < self._resolution:  # noise that never comes down adds up
+            level = self._fit.lasting[self._window]
+            parts = rate_by_parts(gains_by_part(x, level), np.ptp(x))
+            rate = rate._replace(low=min(rate.low, parts.low), high=max(rate.high, parts.high))
+        return replace(trend, shape="growing", rate=rate, doubtful=bool(doubtful))
+
+    def uneven(self) -> Trend | None:
+        """Growth in every part of the run, at a pace that varies with the load or by chance."""
+        fit, first = self._fit, self._index_at(_WARM_UP_SHARE)
+        x, level = fit.x[first:], self._jobs_level[first:]
+        gains = gains_by_part(x, level)
+        early, late = (half.sum() for half in np.split(gains, 2))
+        swing = (np.maximum.accumulate(level) - level).max()
+        is_clear = gains.min() > max(swing, self._resolution / 3, gains.mean() / 20)
+        goes_on = late > _least_ratio(x) * early and gains[-1] > gains.mean() / 4
+        if len(x) < 2 * len(gains) or not (is_clear and goes_on):
+            return None
+        rate = rate_by_parts(gains, np.ptp(x))
+        return replace(self._trend, shape="growing", rate=rate, onset=0, start=int(x[0]))
 
     def level(self) -> Trend:
         """There is no steady growth: the signal is flat by now, or moves in some other way."""
@@ -258,7 +282,7 @@ class _Reader:
         return bool(self._fit.trend[-1] - highest > (self._fit.trend[-1] - lasting[index]) / 2)
 
     def _window_from(self, onset: int) -> Indexes:
-        start = self._x[onset] + WARM_UP_SHARE * (self._end - self._x[onset])
+        start = self._x[onset] + _WARM_UP_SHARE * (self._end - self._x[onset])
         window = self._kept[min(len(self._kept) - 3, np.sum(self._x[self._kept] < start)) :]
         # A tracer's own tables grow with what it traces.
         untraced = window[~self._fit.is_traced[window]]

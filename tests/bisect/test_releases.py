@@ -52,7 +52,8 @@ def test_it_finds_both_boundaries_around_the_installed_release(project, index, i
     assert "this version is broken" in skipped["reason"]
     assert bad["rate"] == pytest.approx(4000, rel=0.05)
     assert [len(step["iterations"]) for step in (good, bad, fixed)] == [2, 2, 2]
-    assert good["iterations"][0] < good["iterations"][1] / 4
+    # The length of a whole run depends on the machine, and the short one is cut from the bad end's.
+    assert good["iterations"][0] == fixed["iterations"][0] < bad["iterations"][0] / 2 + 15
     assert fixed["changed"] == {"helper": "2.0"}
     for text in ("leakylib!=1.1,!=1.2", "it may also be 1.1", "with helper 2.0", "uv cache clean"):
         assert text in done.stdout

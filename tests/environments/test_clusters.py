@@ -29,6 +29,12 @@ PROGRESS = """
         text = "".join(file.read_text() for file in pathlib.Path().glob("**/*.jsonl"))
         return all(word in text for word in words) or time.monotonic() - BEGAN > 150
 
+    def has_run_on_after(*words, found_at=[]):
+        '''Tracing holds up the processes that wait for tasks, so they get time to catch up.'''
+        age = time.monotonic() - BEGAN
+        found_at += [age] * has_found(*words)
+        return bool(found_at) and age > 1.3 * found_at[0]
+
     def is_hooked():
         import sys
         registry = sys.modules.get("memwatch.hook_registry")
@@ -77,7 +83,8 @@ EMBED = """
     embedder = Embedder.options(name="embedder", lifetime="detached").remote()
     print("set up:", ray.get(embedder.ping.remote()), ray.get(embedder.is_hooked.remote()))
     references, began = [], time.monotonic()
-    while not progress.has_found('"expression":"<Embedder>.seen"', '.references"', '"routed"'):
+    wanted = '"expression":"<Embedder>.seen"', '.references"', '"routed"'
+    while not progress.has_run_on_after(*wanted):
         for _ in range(20):
             ray.get([embedder.embed.remote(os.urandom(8)), embedder.ping.remote()])
             while len(references) < 15 * (time.monotonic() - began):
@@ -144,7 +151,7 @@ TASKS = """
         pass
 
     if __name__ == "__main__":
-        while not progress.has_found('"retained_by":["', '"routed"'):
+        while not progress.has_run_on_after('"retained_by":["', '"routed"'):
             for name in ("tasks.resize", "tasks.notify", "tasks.notify") * 5:
                 app.send_task(name)
                 (message,) = os.listdir("sent")  # the worker would read a file that is half written

@@ -98,3 +98,13 @@ def test_a_cache_that_has_filled_at_random_is_none(until):
 def test_one_small_table_that_is_resized_late_is_no_growth(at, size):
     samples = made.samples(made.even(12, 60), heap=lambda i: 1800 * (i > 60) + size * (i >= at))
     assert judge("made", samples, made.EXACT).verdict == "clean"
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_leak_that_is_counted_by_the_second_stays_one_when_the_machine_gets_less_busy(seed):
+    rng = np.random.default_rng(seed)
+    seconds = int(rng.integers(20, 40))
+    speeds = rng.uniform(0.8, 1.2, seconds) * (1 + (np.arange(seconds) > 0.75 * seconds))
+    heap = np.append(0, 1e6 * speeds.cumsum())
+    samples = made.samples(made.even(seconds, 1), heap=heap.item)
+    assert judge("made", samples, made.EXACT, unit="second").verdict == "leak"

@@ -188,7 +188,8 @@ def run_all(project, pythons):
         while "allocated at" not in said and (line := process.stderr.readline()):
             said += line
         marker.touch()
-        return plain, process.communicate(timeout=200)[0], said
+        watched, rest = process.communicate(timeout=200)
+        return plain, watched, said + rest
 
     project.write("state.py", STATE)
     project.write("leaking.py", LEAK)
@@ -212,10 +213,10 @@ def printed_by_others(shared_project, python_of, own_cache):
     return run_all(shared_project, pythons)
 
 
-def without_allowed_differences(state, name):
+def without_allowed_differences(state, said):
     ours = [entry for entry in state["descriptors"] if entry[0] >= 255]
     assert len(ours) <= 1
-    if name == "native leak":  # libunwind's pipe
+    if "tracing native allocations" in said:  # libunwind's pipe
         ours += [entry for entry in state["descriptors"] if entry[1]][:2]
     state["descriptors"] = [entry for entry in state["descriptors"] if entry not in ours]
     state["environment"].pop("PYTEST_CURRENT_TEST", None)
@@ -238,7 +239,7 @@ def test_the_process_is_as_it_is_unwatched(request, python_of, release, name):
     plain, watched = ([json.loads(line) for line in text.splitlines()] for text in (plain, watched))
     assert len(plain) >= 3
     for states in zip(plain, watched, strict=True):
-        expected, found = (without_allowed_differences(state, name) for state in states)
+        expected, found = (without_allowed_differences(state, said) for state in states)
         assert found == expected
 
 
