@@ -8,6 +8,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Protocol, Self
 
+from memwatch.agent.builtin import builtin_scenarios
 from memwatch.agent.steps.worker_session import WorkerSession
 from memwatch.errors import MemwatchError
 from memwatch.frameworks import registry
@@ -105,7 +106,9 @@ class Runner:
             workers = self.workers_for(target, limits)
             trials.append(Trial(target, options, workers, self._observer, gate))
         self._observer.planned([target.name for target, _ in plan])
-        return self.run_tasks(trials, jobs)
+        # The slow ones start first, so that no core is idle at the end.
+        first = sorted(trials, key=lambda trial: _usual_iterations(trial.target))
+        return self.run_tasks(trials, jobs, first if jobs > 1 else trials)
 
     def _default_jobs(self, targets: list[Target]) -> int:
         # All workers would use the first GPU, and how much of it each needs is not known yet.
@@ -114,11 +117,11 @@ class Runner:
             return 1
         return min(available_cores(), int(self._memory // _MEMORY_PER_JOB), _MOST_DEFAULT_JOBS)
 
-    def run_tasks(self, tasks: Sequence[Task], jobs: int) -> Run:
-        """Runs them, `jobs` at a time. Ctrl-C and SIGTERM raise `Interrupted`."""
+    def run_tasks(self, tasks: Sequence[Task], jobs: int, order: Sequence[Task] = ()) -> Run:
+        """Starts them in `order`, `jobs` at a time. Ctrl-C and SIGTERM raise `Interrupted`."""
         with _catching_signals(self._launchers.stop) as signals, ThreadPoolExecutor(jobs) as pool:
             try:
-                futures = [pool.submit(task.run) for task in tasks]
+                futures = [pool.submit(task.run) for task in order or tasks]
                 for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                     future.result()
             except Stopped:
@@ -135,6 +138,12 @@ class Runner:
         if signals:
             raise Interrupted(run, signals[0])
         return run
+
+
+def _usual_iterations(target: Target) -> int:
+    """Nothing is known of the user's own targets before they run."""
+    is_ours = isinstance(target, Builtin)
+    return builtin_scenarios()[target.name].listing.full_iterations if is_ours else 0
 
 
 @contextmanager
