@@ -42,6 +42,7 @@ def prepare(checkout, elsewhere, monkeypatch):
     return prepare
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_goes_on_and_leaves_the_checkout_alone(project, checkout, elsewhere):
     first = checkout.commit("Start", {"app.py": checkout.clean})
     good = checkout.commit("Change nothing")

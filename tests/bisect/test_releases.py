@@ -27,6 +27,7 @@ def releases(elsewhere):
     return releases
 
 
+@pytest.mark.slow
 def test_it_finds_both_boundaries_around_the_installed_release(project, index, install, site):
     index.release("helper", "2.0", "")
     index.release("leakylib", "1.0", index.clean)

@@ -232,6 +232,7 @@ def walks_between(loop, advance):
     return {held.holder.expression: held.holder for held in found}
 
 
+@pytest.mark.slow
 def test_objects_that_only_a_librarys_frame_or_compiled_code_holds_are_found(load):
     step, code = load(MONITOR, "pass")
     monitor, library = sys.modules["app"].Monitor, {}

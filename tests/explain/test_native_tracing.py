@@ -7,6 +7,7 @@ from memwatch.explain.loop import ExplainedLoop
 from memwatch.explain.native_tracing import native_growth
 
 
+@pytest.mark.slow
 def test_what_each_call_replaces_cancels_and_the_leak_stays():
     kept, latest = [], []
 

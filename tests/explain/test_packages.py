@@ -83,6 +83,7 @@ def first_leak(done, name):
     return done.results[f"steps.py:{name}"]["diagnosis"]["leaks"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["through_python", "directly", "given_an_array"])
 def test_the_package_is_named_with_the_next_steps(done, name):
     leak = first_leak(done, name)
@@ -93,16 +94,19 @@ def test_the_package_is_named_with_the_next_steps(done, name):
     assert leak["bug_report"] in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["through_ctypes", "held", "own_code"])
 def test_no_package_is_blamed_without_evidence(done, name):
     assert first_leak(done, name)["package"] is None
 
 
+@pytest.mark.slow
 def test_only_the_files_of_a_distribution_are_library_code(done):
     assert first_leak(done, "held")["sites"][0]["file"] == "steps.py"
     assert first_leak(done, "own_code")["sites"][0]["file"] == "libs/mine.py"
 
 
+@pytest.mark.slow
 def test_fingerprints_are_those_that_release_0_1_saved(done):
     found = {name: first_leak(done, name)["fingerprint"] for name in ("through_python", "held")}
     assert found == {"through_python": "unheld:02b103b60d", "held": "held:1bb2cb8255"}

@@ -91,6 +91,7 @@ def test_two_causes_in_a_package_give_one_patch_that_is_checked_and_applied(proj
     assert {path: path.read_bytes() for path in originals} == originals
 
 
+@pytest.mark.slow
 def test_a_script_gets_the_flags_that_follow_it(project):
     job = project.write(
         "job.py",
@@ -129,6 +130,7 @@ def test_their_patch_that_agrees_in_a_short_run_is_refused_by_the_source(project
     assert checks == [("growth", True), ("behaviour", True), ("source", False)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "flags", "says"),
     [

@@ -65,6 +65,7 @@ def as_job(samples, unit, *more):
     return session.run().results[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SERIES)
 def test_a_series_gets_one_verdict_from_run_watch_soak_and_a_csv_file(project, name):
     expected, mib = SERIES[name]

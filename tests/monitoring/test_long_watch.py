@@ -3,12 +3,15 @@
 import gc
 import sys
 
+import pytest
+
 from memwatch.monitoring.figures import Figures
 
 MIB, DAY = 1 << 20, 86_400
 SAMPLES_A_DAY = 48
 
 
+@pytest.mark.slow
 def test_a_month_stays_level_and_a_leak_on_day_29_is_found(server):
     figures, heard, blocks, sizes = Figures(), [], [], []
     figures.session = server.session

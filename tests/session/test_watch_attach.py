@@ -176,6 +176,7 @@ def test_the_agent_leaves_when_memwatch_is_killed_while_tracing(project, start, 
     job.finish()
 
 
+@pytest.mark.slow
 def test_a_forked_child_has_no_agent_and_a_second_watcher_is_refused(project, start, attach):
     forking = """
 def in_child():
@@ -239,6 +240,7 @@ def test_a_signal_that_comes_while_gdb_holds_the_process_ends_its_wait(start, at
     assert "has ended" in watcher.communicate(timeout=120)[1]
 
 
+@pytest.mark.slow
 def test_a_process_without_memwatch_keeps_its_own_modules_and_main_thread(project, start):
     venv.create(project.folder / "bare", symlinks=True)
     project.write("platform.py", "OWNER = 'the job'")
@@ -261,6 +263,7 @@ def test_a_process_without_memwatch_keeps_its_own_modules_and_main_thread(projec
     assert job.communicate(timeout=120) == ("joined\n", "")
 
 
+@pytest.mark.slow
 def test_plain_pid_injects_nothing_and_a_missing_debugger_is_named(project, start):
     job = start(ANSWERING)
     before = job.ask("[state(), sorted(sys.modules)]")
@@ -288,6 +291,7 @@ def nobody(repository):
     return user, ("env", f"PYTHONPATH={path}", SYSTEM_PYTHON, "-P", "-m", "memwatch", "watch")
 
 
+@pytest.mark.slow
 def test_root_can_attach_to_a_users_process_but_not_without_the_capability(project, start, nobody):
     user, watch = nobody
     job = start(ANSWERING, command=[*user, SYSTEM_PYTHON, "-c", ANSWERING])
@@ -428,6 +432,7 @@ def test_another_interpreter_gets_the_agent_from_the_cache_and_is_clean(project,
     job.finish()
 
 
+@pytest.mark.slow
 def test_a_child_that_is_forked_as_the_agent_arrives_collects_its_garbage(project, start):
     job = start(
         """

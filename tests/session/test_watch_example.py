@@ -50,6 +50,7 @@ def test_the_terminal_shows_the_call_tree(leaking):
     assert ". . . Review.on_epoch_end (mnist_convnet.py:" in done.stderr
 
 
+@pytest.mark.slow
 def test_without_the_flag_it_is_no_leak(shared_project, leaking):
     done, result = shared_project.watch("--fail-on-leak", SCRIPT, "--epochs", "10")
     assert (done.returncode, result["iterations"]) == (0, 10)

@@ -151,6 +151,7 @@ def test_bad_input_gets_one_line(project, words, way_out):
     assert way_out in project.refusal("soak", *words)
 
 
+@pytest.mark.slow
 def test_users_files_are_served(project):
     import keras
 
@@ -175,6 +176,7 @@ def test_users_files_are_served(project):
     assert [result["iterations"] for result in done.results.values()] == [400, 400]
 
 
+@pytest.mark.slow
 def test_an_expected_leak_passes_a_soak_unless_it_is_strict(project):
     project.write(
         "marked.py",

@@ -50,11 +50,7 @@ class TestCase(unittest.TestCase):
 """
 
 
-@pytest.fixture(
-    scope="module",
-    params=[SERIAL, pytest.param(XDIST, marks=pytest.mark.slow)],
-    ids=["sys", "xdist"],
-)
+@pytest.fixture(scope="module", params=[SERIAL, XDIST], ids=["sys", "xdist"])
 def failures(request, shared_project):
     shared_project.write("test_mine.py", TESTS)
     shared_project.write("pyproject.toml", "[tool.memwatch]\nepochs = 10\niterations = 200\n")
@@ -64,11 +60,13 @@ def failures(request, shared_project):
     return {case.get("name"): "".join(child.text or "" for child in case) for case in cases}
 
 
+@pytest.mark.slow
 def test_what_pytest_records_is_no_leak(failures):
     passing = ("test_noisy", "test_tolerated", "test_fixture_passes")
     assert [failures[name] for name in passing] == ["", "", ""]
 
 
+@pytest.mark.slow
 def test_a_small_leak_fails_with_its_explanation(failures, shared_project):
     assert "test_mine.py:18   kept.append(float(tf.reduce_sum(x)))" in failures["test_small_leak"]
     assert "test_mine.kept  (list, +1 item per iteration)" in failures["test_small_leak"]
@@ -77,6 +75,7 @@ def test_a_small_leak_fails_with_its_explanation(failures, shared_project):
     assert "AssertionError: leak  TestCase.test_unittest" in failures["test_unittest"]
 
 
+@pytest.mark.slow
 def test_other_failures_stay_what_they_are(failures):
     assert "assert (1 + 1) == 3" in failures["test_own_failure"]
     assert "did you mean tolerance?" in failures["test_typo"]
