@@ -113,7 +113,7 @@ class Facts:
             return []
         trend = self.trends[self.memory]
         # Once the collector has freed that much, the samples themselves show how much is garbage.
-        collected = trend.fit.repeating.max() if self.leaking else 0
+        collected = trend.fit.largest_flush if self.leaking else 0
         return [
             cap
             for cap in self.known_caps

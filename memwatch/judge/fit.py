@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from memwatch.judge.cycles import Cycle, exact_cycle, likely_frequencies
 from memwatch.judge.jumps import Jumps, without_spikes
-from memwatch.judge.rate import Indexes, Values, fit_rate
+from memwatch.judge.rate import Indexes, Values, fit_rate, swing_of
 from memwatch.judge.regression import Axis, Regression, term_cost
 
 _MOST_EVEN_POINTS, _POINTS_NEAR_THE_END = 128, 12
@@ -38,6 +38,11 @@ class Fit:
     @property
     def is_traced(self) -> NDArray[np.bool_]:
         return np.asarray(self.tracing % 2 == 1)
+
+    @property
+    def largest_flush(self) -> float:
+        """The height of what repeats, as far as the samples have been seen to fall."""
+        return min(float(self.repeating.max()), swing_of(self.y))
 
     @cached_property
     def lasting(self) -> Values:
@@ -113,7 +118,7 @@ class _Fitter:
         again = fit_rate(self.at[last], (self._y - fit.shifts)[last])
         stays_down = len(flushes) == 1 and len(self.at[last]) > 2 and again.high < paces[-1] / 2
         # A trend that has to fall makes up for memory that was never gathered.
-        makes_up = (np.maximum.accumulate(fit.trend) - fit.trend).max() > np.median(sizes) / 2
+        makes_up = swing_of(fit.trend) > np.median(sizes) / 2
         return None if missed.any() or stays_down or (makes_up and len(flushes) == 1) else fit
 
     def _may_be_a_tracers(self, fall: int) -> bool:

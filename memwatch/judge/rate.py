@@ -73,6 +73,11 @@ def rate_by_parts(gains: Values, span: float) -> Rate:
     return Rate(float(value), float(value - margin), float(value + margin), float(error))
 
 
+def swing_of(y: Values) -> float:
+    """How far a series comes down from an earlier high."""
+    return float((np.maximum.accumulate(y) - y).max())
+
+
 def halves_of(x: Values) -> tuple[slice, slice]:
     """The earlier and the later half of the span. They share the point in the middle."""
     middle = int(np.abs(x - (x[0] + x[-1]) / 2).argmin())

@@ -16,6 +16,7 @@ from memwatch.judge.rate import (
     gains_by_part,
     halves_of,
     rate_by_parts,
+    swing_of,
 )
 from memwatch.judge.thresholds import SAME_RATE
 
@@ -107,8 +108,7 @@ class _Reader:
         self._window = self._window_from(onset)
         rate = self._rate_of(self._window)
         values = fit.lasting[self._window]
-        self._swing = float((np.maximum.accumulate(values) - values).max())
-        """How far the signal comes down again by itself."""
+        self._swing = swing_of(values)
         start = float(fit.x[self._window[0]])
         least = resolution / min(self._end - start, self._end / 2)
         # The end of a large rise, such as ever rarer records of size, needs twice the evidence.
@@ -140,7 +140,9 @@ class _Reader:
         steps = steps[max(0, min(len(steps) - RECURRING, np.sum(fit.x[steps] < self._end / 4))) :]
         at, below = (fit.x[steps - 1] + fit.x[steps]) / 2, level[steps - 1]
         rate, jumped = fit_rate(at, below), jumps.sizes[steps[:-1]].sum()
-        stays = rate.value > rate.least or below[-1] - below[0] > jumped / 2
+        # Samples that fall on different parts of a quick sawtooth look like steps too.
+        kept = below[-1] - below[0]
+        stays = rate.value > rate.least or kept > max(jumped / 2, 2 * self._swing)
         is_notable = jumped > np.ptp(below) / 4 and rate.value * self._end / 2 > self._resolution
         paces = jumps.sizes[steps[1:]] / np.diff(at)
         is_regular = len(steps) >= RECURRING and paces.max() < 2 * paces.min()
@@ -189,8 +191,7 @@ class _Reader:
         x, level = fit.x[first:], self._jobs_level[first:]
         gains = gains_by_part(x, level)
         early, late = (half.sum() for half in np.split(gains, 2))
-        swing = (np.maximum.accumulate(level) - level).max()
-        is_clear = gains.min() > max(swing, self._resolution / 3, gains.mean() / 20)
+        is_clear = gains.min() > max(swing_of(level), self._resolution / 3, gains.mean() / 20)
         goes_on = late > _least_ratio(x) * early and gains[-1] > gains.mean() / 4
         if len(x) < 2 * len(gains) or not (is_clear and goes_on):
             return None

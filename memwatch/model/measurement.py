@@ -88,7 +88,7 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mapped_file: str | None = None
     """The data file that has the most of those pages, once they have grown notably."""
     tracing: int | None = None
-    """How often memwatch's own tracing has started or ended so far. It is odd while that runs."""
+    """How often memwatch's search for a cause has started or ended. It is odd while that runs."""
     object_store: int | None = None
     """The bytes of the objects that this process owns in Ray's object store."""
     object_store_size: int | None = None
@@ -97,7 +97,7 @@ class Sample(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def is_traced(self) -> bool:
-        """Whether the sample includes what a running tracer has allocated."""
+        """Whether the sample includes what a running search or tracer has allocated."""
         return bool((self.tracing or 0) % 2)
 
     @property

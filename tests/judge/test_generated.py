@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from memwatch.judge.verdict import judge
+from memwatch.model import GARBAGE, Cap
 
 
 @pytest.mark.parametrize("source", ["watch", "diagnose"])
@@ -108,3 +109,42 @@ def test_a_leak_that_is_counted_by_the_second_stays_one_when_the_machine_gets_le
     heap = np.append(0, 1e6 * speeds.cumsum())
     samples = made.samples(made.even(seconds, 1), heap=heap.item)
     assert judge("made", samples, made.EXACT, unit="second").verdict == "leak"
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_young_and_old_garbage_that_was_weighed_is_no_leak_wherever_the_job_ends(seed):
+    """Young garbage is collected about as often as samples come, and old garbage once."""
+    rng = np.random.default_rng(seed)
+    period, young, old = rng.uniform(0.55, 0.8), rng.uniform(2e7, 3e7), rng.uniform(3e6, 5e6)
+    collected, seconds = rng.uniform(30, 34), int(rng.integers(26, 40))
+
+    def heap(second):
+        return young * (second / period % 1) + old * max(0, second - 10) * (second < collected)
+
+    size, items = young + 12 * old, 1000  # as it is weighed at second 22
+    cap = Cap("garbage", GARBAGE, items, 6 * items, 1.2 * old * items / size, size / items, False)
+    samples = made.samples(made.even(seconds, 1), heap=heap)
+    assert judge("made", samples, made.EXACT, unit="second", caps=[cap]).verdict != "leak"
+
+
+@pytest.mark.parametrize(
+    ("measured", "garbage"),
+    [
+        (
+            "247 460 354 523 418 566 481 396 333 481 418 565 481 650 565 734 650 798 735 756 714 "
+            "862 777 946 862 1010 946 1094 1031 1179 1115 1263 1200 1348 376 524 460 418",
+            (16850, 101550, 2244, 2629),
+        ),
+        (
+            "930 1435 1030 1537 1234 1132 930 1638 1234 2042 1537 2245 1739 2448 1942 2650 2245 "
+            "3055 2650 2954 3662 3055 3865 3359 4168 3662 4371",
+            (17696, 102396, 1679, 12578),
+        ),
+    ],
+    ids=["teeth that look like steps", "teeth that look like a large flush"],
+)
+def test_such_garbage_is_no_leak_in_real_jobs_either(measured, garbage):
+    heap = [100_000 * int(size) for size in measured.split()]
+    samples = made.samples(range(len(heap)), heap=heap.__getitem__)
+    cap = Cap("garbage", GARBAGE, *garbage, weighed=False)
+    assert judge("made", samples, made.EXACT, unit="second", caps=[cap]).exit_code == 0
