@@ -286,6 +286,7 @@ def job(seed, number, seconds=None):
     epochs, tests = choices.choice([fewest, 2, 3, 5, 8, 15, 40]), 20
     steps = choices.randrange(300, 900) // epochs * epochs
     in_evaluation = "EVALUATION" in body and epochs >= 5 and choices.random() < 1 / 3
+    in_evaluation &= (skeleton, kind) != ("lightning", "graph")  # it records no graph there
     count = epochs * tests if in_evaluation else steps
     pause = seconds / (steps + epochs * tests / 4 * ("EVALUATION" in body))
     lines = {

@@ -70,6 +70,9 @@ def _doubt(journal: Journal, loop: LoopRecord, result: Result) -> str:
     epochs = training_epochs(journal, loop)
     if epochs and loop.unit == "batch" and epochs.period[1] <= loop.period[0]:
         return "it has not outlasted the end of an epoch, which may free this memory"
+    ends = [end for end in epochs.series.samples() if end.iteration] if epochs else []
+    if ends and all(end.is_traced for end in ends):
+        return "tracing hid whether the end of an epoch frees this memory"
     if is_in_a_call(loop, latest_explanation(journal, loop)):
         return "it is within one call of a library, whose return may free this memory"
     holder = next((leak.holder for leak in (result.diagnosis or Diagnosis()).leaks), None)

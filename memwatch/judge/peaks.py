@@ -45,11 +45,24 @@ def freed_by_its_epochs(
         # A step's sample may hold gradients that an epoch's does not. So a lower level proves
         # nothing: memory has to be back where it was, or fall by as much as it rose.
         left = [level - min(earlier) for level in (end.live, *later[:1])]
-        left.append(rise - (earlier[-1] - end.live))
+        fall = earlier[-1] - end.live
+        left.append(rise - fall)
+        if fall > allowed and (own := _rise_since_tracing(samples, end)):
+            rise = own
+            left.append(rise - fall)
         is_level = min(map(abs, left)) <= max(allowed, _LEFT_BY_AN_EPOCH * rise)
     # The epoch that is under way may rise as high as the others did, whose samples miss the top.
     is_usual = max(later[-1:], default=0) <= max(earlier) + rise / 2 + allowed
     return Freed("epoch", rise) if is_level and is_usual else None
+
+
+def _rise_since_tracing(samples: list[Sample], end: Sample) -> float:
+    """Tracing leaves memory behind, so an epoch's rise is estimated from the samples after it."""
+    own = [s for s in samples if s.seconds < end.seconds and s.tracing == end.tracing]
+    if not end.tracing or len(own) < 2:
+        return 0.0
+    rate = (own[-1].live - own[0].live) / (own[-1].iteration - own[0].iteration)
+    return max(0.0, rate * own[-1].iteration / end.iteration)
 
 
 def freed_by_its_call(loop: LoopRecord, diagnosis: Diagnosis | None) -> Freed | None:

@@ -1,5 +1,6 @@
 """Verdicts on made training jobs and library calls, and what is said while they run."""
 
+import math
 import re
 
 import made
@@ -22,6 +23,8 @@ class Job(made.Job):
         self.journal.started = replace(self.journal.started, explains=True)
         self.session, self.requests = JobSession(self, self.options), []
         self.counts, self.gain = {}, 0
+        self.traced = (math.inf, math.inf)
+        """The seconds between which a tracer runs. It has 25 MB of tables, and leaves 15 MB."""
 
     def start(self, number, unit, **details):
         self.counts[number] = 0
@@ -30,7 +33,9 @@ class Job(made.Job):
     def count(self, number, *, seconds=0.01, every=1, left=None):
         self.now += seconds
         if self.counts[number] % every == 0:
-            sample = self.sample(self.gain, self.counts[number])
+            changes = sum(self.now > edge for edge in self.traced)
+            sample = self.sample(self.gain + (0, 25 * MB, 15 * MB)[changes], self.counts[number])
+            sample = replace(sample, tracing=changes or None)
             if request := self.session.handle(Sampled(number, sample, first_epoch_left=left)):
                 self.requests.append(request.loop)
                 self.session.handle(Explained(request.loop, Diagnosis()))
@@ -90,6 +95,19 @@ def announced_a_leak(capsys):
 
 USERS = Holder(path=["Trainer.evaluate()", "self", "seen"], expression="seen", kind="list")
 LIBRARYS = replace(USERS, path=["generate()", "cache"], library="transformers")
+
+
+@pytest.mark.parametrize("traced", [(20, 35), (45, 90), (45, 115), (55, 125)])
+@pytest.mark.parametrize("epochs", [2, 4])
+@pytest.mark.parametrize("is_cleared", [True, False])
+def test_tracing_around_the_end_of_an_epoch_does_not_hide_what_that_frees(
+    traced, epochs, is_cleared, capsys
+):
+    job = Job()
+    job.traced = traced
+    result = job.train(epochs, **{"cleared" if is_cleared else "kept": MB / 4}).result()
+    assert (result.exit_code == 0) is is_cleared, result.summary
+    assert not (is_cleared and announced_a_leak(capsys))
 
 
 @pytest.mark.parametrize("is_emptied", [False, True])
