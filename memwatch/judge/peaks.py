@@ -37,16 +37,16 @@ def freed_by_its_epochs(
     since = middle.seconds if len(ends) > 1 else 0
     earlier = [sample.live for sample in samples if since <= sample.seconds < end.seconds]
     later = [sample.live for sample in samples if sample.seconds >= end.seconds]
-    if not earlier or not (rise := max(earlier) - min(earlier)):
+    rise: float = max(earlier, default=0) - min(earlier, default=0)
+    if not rise:
         return None
     if len(ends) > 1:
         is_level = abs(end.live - middle.live) <= allowed * (1 - middle.iteration / end.iteration)
     else:
         # A step's sample may hold gradients that an epoch's does not. So a lower level proves
         # nothing: memory has to be back where it was, or fall by as much as it rose.
-        left = [level - min(earlier) for level in (end.live, *later[:1])]
         fall = earlier[-1] - end.live
-        left.append(rise - fall)
+        left = [rise - fall, *(level - min(earlier) for level in (end.live, *later[:1]))]
         if fall > allowed and (own := _rise_since_tracing(samples, end)):
             rise = own
             left.append(rise - fall)
