@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memwatch.errors import MemwatchError
 from memwatch.judge.conclusion import conclude
-from memwatch.model import Environment, Instrument, Sample
+from memwatch.model import Environment, Instrument, Result, Sample
 from memwatch.model.events import Ended, LoopStarted, Sampled, Started
 from memwatch.model.journal import Journal
 from memwatch.model.options import Options
@@ -173,7 +174,10 @@ def exported(made):
     rows = (f"{60 * at},{size}\n" for at, size in zip(made.iterations, made.bytes, strict=True))
     file = io.BytesIO("".join(["seconds,rss_bytes\n", *rows]).encode())
     started = Started.of("log", made.name, Options(), Environment(python="3"))
-    (result,) = diagnose_log(LogReader(file, started, Choices()), Options())
+    try:
+        (result,) = diagnose_log(LogReader(file, started, Choices()), Options())
+    except MemwatchError as question:  # such as whether the rows are two series that take turns
+        return Result(name=made.name, verdict="inconclusive", summary=str(question))
     return result
 
 
