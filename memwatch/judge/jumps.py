@@ -24,7 +24,7 @@ _FLUSH_SLACK = 1.2
 def without_spikes(y: Values, resolution: float, most_in_a_row: int = 5) -> NDArray[np.bool_]:
     """Which points to keep: all but the few in a row that lie far from those on both sides."""
     reach = min(most_in_a_row, len(y) // 8)
-    if len(y) // 8 < 2:  # a median of so few would take real moves for spikes
+    if reach < min(2, most_in_a_row):  # a median of so few would take real moves for spikes
         return np.ones(len(y), bool)
     moves = np.diff(y)
     far = y - _running_median(y, reach, "edge")

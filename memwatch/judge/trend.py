@@ -243,8 +243,8 @@ class _Reader:
             # A tracer's own tables make growth look faster for as long as it runs, and a sample
             # or two after it cannot show the job's own slope.
             periods = self._fit.tracing[edges[first] :]
-            own = np.sum((periods[1:] == periods[:-1]) & (periods[1:] % 2 == 0))
-            is_tracers = slopes[1] > slopes[0] and np.ptp(periods) + periods[0] % 2 and own < 4
+            untraced = (periods[1:] == periods[:-1]) & (periods[1:] % 2 == 0)
+            is_tracers = slopes[1] > slopes[0] and not untraced.all() and untraced.sum() < 4
             if max(slopes) > SAME_RATE * min(slopes) and not is_tracers:
                 break
             first -= 1

@@ -77,6 +77,13 @@ def test_other_falls_raise_no_alarm(diagnose, text):
     assert diagnose(text).exit_code == 0
 
 
+@pytest.mark.parametrize("rows", [10, 14, 40])
+def test_a_spike_is_no_fall_in_a_short_curve_either(diagnose, rows):
+    sizes = (1000 + 100 * n + 4000 * (n == rows // 2) for n in range(rows))
+    result = diagnose("time,rss_mib\n" + "".join(f"{60 * n},{s}\n" for n, s in enumerate(sizes)))
+    assert not result.log.falls
+
+
 def test_a_leak_that_starts_with_a_new_process_is_found(diagnose):
     old = [f"{60 * n},1,2000" for n in range(900)]
     new = [f"{60 * (900 + n)},2,{1500 + 10 * n}" for n in range(200)]
