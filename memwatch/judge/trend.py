@@ -91,6 +91,14 @@ def _least_ratio(x: Values) -> float:
     return min(_STRAIGHT, float(aged**_FADING_POWER))
 
 
+def _has_stopped(x: Values, level: Values, at: int, rate: float) -> bool:
+    """Whether growth has paused since this index for longer than it ever did before."""
+    length = x[-1] - x[at]
+    starts = x[x <= x[at] - length]
+    earlier = np.interp(starts + length, x, level) - level[: len(starts)]
+    return bool(level[-1] - level[at] < rate * length / 4 < earlier.min(initial=np.inf))
+
+
 class _Reader:
     def __init__(self, fit: Fit, lowest: float, resolution: float) -> None:
         self._fit, self._x, self._end = fit, fit.x, float(fit.x[-1])
@@ -195,7 +203,13 @@ class _Reader:
         goes_on = late > _least_ratio(x) * early and gains[-1] > gains.mean() / 4
         if len(x) < 2 * len(gains) or not (is_clear and goes_on):
             return None
-        rate = rate_by_parts(gains, np.ptp(x))
+        rate, bend = rate_by_parts(gains, np.ptp(x)), self._last_piece - first
+        if bend >= len(x) / 2 and _has_stopped(x, level, bend, rate.value):
+            return None
+        # A last stretch that is too short to be judged may be one burst, so it sets no rate.
+        if bend >= max(len(x) / 2, len(x) - FEWEST_LATE_SAMPLES):
+            value = float((level[bend] - level[0]) / (x[bend] - x[0]))
+            rate = rate._replace(value=value, low=min(rate.low, value), high=max(rate.high, value))
         return replace(self._trend, shape="growing", rate=rate, onset=0, start=int(x[0]))
 
     def level(self) -> Trend:

@@ -37,7 +37,8 @@ def test_a_replaced_tensor_has_its_own_rate_and_is_its_own_holder(results):
 
 def test_a_dataset_cache_is_bounded_by_its_cardinality(results):
     result = results["cache_in_memory"]
-    assert (result["verdict"], result["caps"][0]["limit"]) == ("bounded", 2_000_000)
+    limits = [cap["limit"] for cap in result["caps"]]
+    assert (result["verdict"], limits) == ("bounded", [2_000_000]), result["summary"]
 
 
 def test_a_leak_beside_such_a_cache_is_still_a_leak(results):

@@ -148,3 +148,21 @@ def test_such_garbage_is_no_leak_in_real_jobs_either(measured, garbage):
     samples = made.samples(range(len(heap)), heap=heap.__getitem__)
     cap = Cap("garbage", GARBAGE, *garbage, weighed=False)
     assert judge("made", samples, made.EXACT, unit="second", caps=[cap]).exit_code == 0
+
+
+@pytest.mark.parametrize("late", range(3, 8))
+@pytest.mark.parametrize("factor", [4, 10])
+def test_a_burst_in_the_last_samples_of_a_leak_does_not_set_its_rate(late, factor):
+    bend = 4 * (32 - late)
+    samples = made.samples(made.even(32, 4), heap=lambda i: 1e6 * (i + factor * max(0, i - bend)))
+    result = judge("made", samples, made.EXACT)
+    assert result.verdict == "leak"
+    assert 0.9e6 < result.bytes_per_iteration < 1.25e6
+    assert result.interval[1] > 2e6
+
+
+@pytest.mark.parametrize("level_samples", range(4, 16))
+def test_growth_that_stopped_near_the_end_is_no_leak(level_samples):
+    full = 5 * (70 - level_samples)
+    samples = made.samples(made.even(70, 5), heap=lambda i: 20_000 * min(i, full))
+    assert judge("made", samples, made.EXACT).verdict != "leak"
