@@ -33,9 +33,9 @@ _PILING_UP: dict[Contents, str] = {
     "wait for, such as those that asyncio.wait leaves pending",
     "threads": "the threads that are started {at} never end: let each one end and join it, or "
     "reuse one pool",
-    "hooks": "a callback is added {at} each time: add it once, or remove it after use",
+    "hooks": "a new callback, made {at}, is added each time: add it once, or remove it after use",
     "log handlers": "add the handler once, outside the loop, or remove it after use; one is "
-    "added {at} each time",
+    "made {at} each time",
     "exceptions": "keep str(error): an exception holds its frames, and they hold their locals",
     "open figures": "call plt.close(figure) when it is saved or shown; pyplot keeps it until then",
     "cell outputs": "IPython keeps each cell's result in Out and _N: end the line with `;`, "
@@ -156,7 +156,7 @@ def _holder(finding: Finding) -> str:
     held, evidence = finding.cause.held, finding.evidence
     if not held:
         return ""
-    holder, at = held.holder, _at(next(iter(finding.sites), None))
+    holder, at = held.holder, _at(held.items_made_at or next(iter(finding.sites), None))
     if held.kept_alive:
         text = "; ".join(filter(None, [_copying(held, evidence.unit), _clearing(held)]))
     elif held.contents in _PILING_UP:

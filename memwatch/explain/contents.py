@@ -27,6 +27,11 @@ def describe(value: object, describer: ObjectDescriber) -> tuple[str, int | None
     return containers.type_name(value), None
 
 
+def is_a_task_or_thread(value: object) -> bool:
+    kinds = _loaded("_asyncio", "Task"), _loaded("threading", "Thread")
+    return any(containers.is_a(value, kind) for kind in kinds if kind)
+
+
 class NewObjects:
     """The nodes below one holder that were not there at the first walk."""
 

@@ -51,6 +51,8 @@ class HolderEvidence(Struct, frozen=True, kw_only=True):
     lines: tuple[Line, ...] = ()
     """Where its newest objects were made."""
     tensor_lines: tuple[tuple[Line, float], ...] = ()
+    items_made_at: Site | None = None
+    """Where its items themselves were made, which need not be where most of their data was."""
     read_at_epoch_end: Site | None = None
     lasts: bool = True
     """False for a buffer or cache that has stopped growing, and for weak references."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from memwatch.explain import containers, python_tracing, tracemalloc_sharing
 from memwatch.explain.allocations import Allocation, RoundsEnded, most_iterations
+from memwatch.explain.contents import is_a_task_or_thread
 from memwatch.explain.evidence import HolderEvidence
 from memwatch.explain.heap_search import HeapGrowth, search_own_objects
 from memwatch.explain.loop import ExplainedLoop, Reading
@@ -41,6 +42,7 @@ class _Origins(NamedTuple):
     tensor_bytes: tuple[tuple[Line, int], ...] = ()
     known_leak: str | None = None
     length: int | None = None
+    item_line: Line | None = None
 
 
 def trace_python(
@@ -130,6 +132,7 @@ def _traced(
             for line, size in origin.tensor_bytes
             if line in lines
         ),
+        items_made_at=site_at(origin.item_line, 0) if origin.item_line else None,
         read_at_epoch_end=site_at(reader, 0) if reader and not emptier else None,
     )
 
@@ -223,12 +226,16 @@ def _origins_below(holder: object, loop: ExplainedLoop) -> _Origins:
     lines: dict[Line, None] = {}
     entries: Counter[str | None] = Counter()
     tensors: Counter[Line] = Counter()
+    started: list[Line] = []
     for item, stack in python_tracing.origins_below(holder):
         if line := loop.code.charge(stack):
             lines[line] = None
+            if is_a_task_or_thread(item):  # a library may hold it only through what it waits for
+                started.append(line)
             entry = loop.catalogue.match(Allocation(0, 0, stack))
             entries[entry.name if entry else None] += 1
             if (tensor := loop.objects.describe_tensor(item)) and tensor[1]:
                 tensors[line] += tensor[1]
     commonest = max(entries, key=entries.__getitem__, default=None)
-    return _Origins(tuple(lines), tuple(tensors.items()), commonest, containers.length(holder))
+    length, item_line = containers.length(holder), next(iter([*started, *lines]), None)
+    return _Origins(tuple(lines), tuple(tensors.items()), commonest, length, item_line)

@@ -91,13 +91,16 @@ CASES = {
         """
         import asyncio
         shutdown = asyncio.Event()
+        async def save_at_shutdown(state):
+            await shutdown.wait()
         async def step():
+            state = bytes(20_000)
             request = asyncio.create_task(asyncio.sleep(0, "answer"))
-            stop = asyncio.create_task(shutdown.wait())
+            stop = asyncio.create_task(save_at_shutdown(state))
             await asyncio.wait([request, stop], return_when=asyncio.FIRST_COMPLETED)
             assert request.result() == "answer"  # done
         """,
-        "started at tasks.py:5 never end: cancel() each one",
+        "started at tasks.py:8 never end: cancel() each one",
         ("  # done", "; stop.cancel()"),
     ),
     "threads": Case(
@@ -121,11 +124,12 @@ CASES = {
         import io, logging
         logger = logging.getLogger("job")
         def step():
-            handler = logging.StreamHandler(io.StringIO())
+            stream = io.StringIO("a large header" * 1000)
+            handler = logging.StreamHandler(stream)
             logger.addHandler(handler)
             assert handler is logger.handlers[-1]  # done
         """,
-        "remove it after use",
+        "remove it after use; one is made at hooks.py:5",
         ("  # done", "; logger.removeHandler(handler)"),
     ),
     "cycles": Case(
