@@ -22,6 +22,8 @@ def capped(facts: Facts, result: Result) -> list[str]:
     )
     size = sum(cap.bytes for cap in result.caps)
     summary = f"{holders} will reach about {format_size(size)} and stop"
+    if all(cap.items >= cap.limit for cap in result.caps):
+        summary = f"{holders} reached about {format_size(size)} and stopped"
     if beside := (result.bounded_bytes or size) - size:
         summary += f"; another {format_size(beside)} was gained once"
     return [summary]

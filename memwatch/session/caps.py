@@ -1,4 +1,4 @@
-"""Asking a step for its containers with a cap, once its samples show a leak."""
+"""Asking a step for its containers with a cap, once its samples show growth."""
 
 import contextlib
 import dataclasses
@@ -25,8 +25,9 @@ def check_for_caps(
     step: MeasuredStep, journal: Journal, options: Options, emit: Callable[[Event], None]
 ) -> None:
     result = conclude(journal, options)
-    if result.verdict == "leak":
-        emit(Capped(STEP_LOOP, result.iterations, step.find_caps()))
+    rate = result.bytes_per_iteration
+    if result.verdict == "leak" or (result.verdict == "inconclusive" and rate > 0):
+        emit(Capped(STEP_LOOP, result.iterations, step.find_caps(rate)))
 
 
 def unlimited_containers(step: RemoteStep, journal: Journal, options: Options) -> list[Cap]:

@@ -45,7 +45,7 @@ class MeasuredStep(Protocol):
     def not_counted(self) -> contextlib.AbstractContextManager[None]:
         """What the caller allocates within this is not counted as the step's."""
 
-    def find_caps(self) -> list[Cap]: ...
+    def find_caps(self, rate: float) -> list[Cap]: ...
 
 
 def step_journal(name: str, options: Options) -> Journal:

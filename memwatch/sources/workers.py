@@ -83,8 +83,8 @@ class RemoteStep:
     def not_counted(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
-    def find_caps(self) -> list[Cap]:
-        return self.worker.call(WorkerSession.weigh_caps)
+    def find_caps(self, rate: float) -> list[Cap]:
+        return self.worker.call(WorkerSession.weigh_caps, rate)
 
     def environment(self) -> Environment:
         environment, modules = self.worker.call(WorkerSession.describe)

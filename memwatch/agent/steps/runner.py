@@ -14,7 +14,7 @@ from memwatch.agent.steps.calling import StepCaller
 from memwatch.errors import MemwatchError
 from memwatch.explain import containers, trimming
 from memwatch.explain.allocations import Advance
-from memwatch.explain.caps import cap_lengths, filling_caps, weighed
+from memwatch.explain.caps import cap_lengths, filling_caps, have_just_filled, weighed
 from memwatch.explain.driver import Report, explain
 from memwatch.explain.evidence import Evidence
 from memwatch.explain.loop import ExplainedLoop, Host
@@ -101,17 +101,21 @@ class StepRunner:
         self._own_heap += heap_after - heap
         self._own_python_heap += python_heap_after - python_heap
 
-    def find_caps(self, *, may_empty: bool = False) -> list[Cap]:
-        """The containers that are filling. Emptying them gives their exact size."""
-        loop = self._loop()
+    def find_caps(self, rate: float, *, may_empty: bool = False) -> list[Cap]:
+        """The containers that growth at `rate` fills. Emptying them gives their exact size."""
+        loop, iterations, live = self._loop(), self.iterations, self._live_bytes
         tree = loop.walk(library_caps=True)
-        found = filling_caps(tree, self._cap_lengths, self.iterations)
+        found = filling_caps(tree, self._cap_lengths, iterations)
         if not may_empty:
             return [cap for _, cap in found]
         pipelines = pipelines_in(tree, loop.objects)
+        full = filling_caps(tree, self._cap_lengths, iterations, full=True)
         del tree  # it refers to every item, so emptying a container would free nothing
-        caches = filling_caches(pipelines, loop.advance, self.iterations, self._live_bytes)
-        return [*(weighed(*entry, self._live_bytes) for entry in found), *caches]
+        caches = filling_caches(pipelines, loop.advance, iterations, live)
+        caps = [*(weighed(*entry, live) for entry in found), *caches]
+        if have_just_filled([cap for _, cap in full], rate, iterations, loop.advance, live):
+            caps += [weighed(*entry, live) for entry in full]
+        return caps
 
     def grown_containers(self) -> list[Cap]:
         """Those that state no limit."""

@@ -112,8 +112,8 @@ class WorkerSession:
         self._freeze_new_frameworks()
         return self.runner.sample()
 
-    def weigh_caps(self) -> list[Cap]:
-        return self.runner.find_caps(may_empty=True)
+    def weigh_caps(self, rate: float) -> list[Cap]:
+        return self.runner.find_caps(rate, may_empty=True)
 
     def grown_containers(self) -> list[Cap]:
         return self.runner.grown_containers()
