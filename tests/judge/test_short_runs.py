@@ -74,6 +74,19 @@ def test_the_default_budget_stretches_for_a_slow_step_or_a_hidden_leak_up_to_two
     assert not stretches(Options(), 20, 21, heap=lambda i: 1e6 * i)
 
 
+@pytest.mark.parametrize("full_at", range(1640, 1901, 65))
+def test_it_stretches_until_growth_that_has_just_stopped_is_clearly_over(full_at):
+    def heap(iteration):
+        return 20_000 * min(iteration, full_at)
+
+    assert stretches(Options(), 2000, 21, heap=heap)
+    assert not stretches(Options(), 3000, 31, heap=heap)
+
+
+def test_it_does_not_stretch_for_a_leak_that_has_paused_before():
+    assert not stretches(Options(), 2000, 21, heap=lambda i: 1e6 * ((i + 10) // 300))
+
+
 @pytest.mark.parametrize("options", [Options(budget=20), Options(preset="quick")])
 def test_a_budget_that_was_given_does_not(options):
     assert not stretches(options, 20, options.budget_seconds)
