@@ -72,7 +72,9 @@ class HolderSearch:
         if gain >= _LEAST_BYTES:
             # No more items than before, yet more bytes: a name was bound to something larger.
             fresh = [child for child in fresh if tree.kept_by_tensor(child) >= gain] or fresh
-            rebound = fresh and self._added_items(node) <= 0 and len(fresh) <= _MOST_SIBLINGS
+            # A larger tensor may be at the old one's address, and its new parts are not the gain.
+            is_theirs = 2 * sum(map(tree.totals.__getitem__, fresh)) >= gain
+            rebound = is_theirs and self._added_items(node) <= 0 and len(fresh) <= _MOST_SIBLINGS
             yield (max(fresh, key=tree.totals.__getitem__) if rebound else node), gain
 
     def _describe(self, node: int, gain: int) -> HolderEvidence:

@@ -334,3 +334,13 @@ def test_a_new_item_at_an_old_address_is_no_holder(load):
     step()
     (held,) = HolderSearch(walk(step, code), before, 1, OBJECTS).find()
     assert held.holder.expression == "app.kept" and held.weight > 9000
+
+
+def test_a_larger_array_at_an_old_address_is_the_holder_and_its_small_new_parts_are_not(load):
+    set_up = "class Rows(np.ndarray): pass\nclass Shape: pass\nrows = Rows(1)"
+    step, code = load(set_up, "pass")
+    app, before = sys.modules["app"], walk(step, code).census()
+    app.rows.resize(100_000, refcheck=False)
+    app.rows.cached_shape = app.Shape()
+    (held,) = HolderSearch(walk(step, code), before, 50, OBJECTS).find()
+    assert held.holder.expression == "app.rows"
