@@ -274,11 +274,7 @@ def _for_the_server(result: Result, parts: Sequence[Result]) -> Result:
         return result
     growing = [worker for worker in workers if worker.growth or worker.verdict == "inconclusive"]
     rate, low, high = (
-        sum(
-            worker.iterations * (worker.bytes_per_iteration, *worker.interval)[i]
-            for worker in growing
-        )
-        / requests
+        sum(worker.iterations * _rate_and_interval(worker)[i] for worker in growing) / requests
         for i in range(3)
     )
     result = replace(result, bytes_per_iteration=rate, interval=(low, high))
@@ -289,6 +285,16 @@ def _for_the_server(result: Result, parts: Sequence[Result]) -> Result:
         f"over {counted(requests, 'request')} in {counted(len(workers), 'worker')}"
     )
     return replace(result, summary=summary)
+
+
+def _rate_and_interval(worker: Result) -> tuple[float, float, float]:
+    """Where an uneven load leaves only a lower bound, what the heap gained stands for the rate."""
+    rate, (low, high) = worker.bytes_per_iteration, worker.interval
+    if worker.lower_bound:
+        first, last = worker.samples[1], worker.samples[-1]
+        high = max(high, worker.detection_limit or 0)
+        rate = min(high, max(rate, (last.heap - first.heap) / (last.iteration - first.iteration)))
+    return rate, low, high
 
 
 def severity(result: Result, started: ProcessStarted | None = None) -> tuple[object, ...]:

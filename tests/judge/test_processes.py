@@ -2,6 +2,7 @@
 
 import pytest
 from made import EXACT, Job
+from msgspec.structs import replace
 
 from memwatch.judge.conclusion import conclude
 from memwatch.judge.routes import growing_route
@@ -46,6 +47,19 @@ def test_a_servers_rate_is_all_growth_over_all_requests(job):
     assert (result.verdict, result.unit) == ("leak", "request")
     assert result.bytes_per_iteration == pytest.approx(10 * KB)
     assert [process.verdict for process in result.processes] == ["clean", "leak", "clean"]
+
+
+def test_a_worker_with_only_a_lower_bound_counts_with_what_its_heap_gained(job):
+    child(job, 40 * KB, count=1000)
+    job.add(ProcessStarted(109, "worker", 0, parent=100, process=9))
+    job.add(LoopStarted(1, "request", "requests", EXACT, process=9))
+    for mark in range(0, 1001, 20):  # its last requests are not those that leak
+        job.now = mark / 10
+        sample = job.sample(40 * KB * min(mark, 880), mark)
+        job.add(Sampled(1, replace(sample, python_heap=12 * KB * mark), process=9))
+    result = job.result()
+    assert any(process.summary.startswith("at least 11.7") for process in result.processes)
+    assert result.bytes_per_iteration == pytest.approx((40 + 35.2) * KB / 2, rel=0.05)
 
 
 @pytest.mark.parametrize(("rate", "verdict"), [(20 * KB, "leak"), (KB, "clean")])
