@@ -15,7 +15,7 @@ from memwatch.explain.paths import expression, path_to
 from memwatch.model import Cap
 
 _MOST_CAPS = 32
-_CLEAR_BYTES = 256 << 10
+NOISE_BYTES = 256 << 10
 """Two readings of the heap may differ by less than this for other reasons."""
 
 
@@ -75,7 +75,7 @@ def have_just_filled(
     More calls tell that from a leak beside containers that were full long ago.
     """
     theirs, calls = sum(cap.bytes_per_iteration for cap in full), iterations // 4
-    if not (rate / 4 < theirs < 2 * rate and theirs * calls > _CLEAR_BYTES):
+    if not (rate / 4 < theirs < 2 * rate and theirs * calls > NOISE_BYTES):
         return False
     with contextlib.suppress(Exception):  # the step has run out of data
         before, done = live_bytes(), advance(calls, math.inf)

@@ -18,7 +18,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from memwatch.explain import containers
-from memwatch.explain.caps import weighed
+from memwatch.explain.caps import NOISE_BYTES, weighed
 from memwatch.explain.heap_tree import HeapTree
 from memwatch.explain.loop import ExplainedLoop
 from memwatch.explain.paths import expression, follow, path_to
@@ -35,7 +35,6 @@ _ADDITIONS_PER_TEST, _ADDITIONS_TO_CONFIRM = 3, 30
 _TEST_SECONDS, _SEARCH_SECONDS = 3.0, 10.0
 _PRECISION = 0.01
 _FIRST_KEY = 1 << 60
-_NOISE_BYTES = 256 << 10
 
 
 class _TooSlow(BaseException):
@@ -183,7 +182,7 @@ def _frees_what_it_drops(
         and all(
             now <= then + 2 for then, now in zip(references, references_elsewhere(), strict=True)
         )
-        and live() - before <= 1.5 * added + resizing + _NOISE_BYTES
+        and live() - before <= 1.5 * added + resizing + NOISE_BYTES
     )
 
 
