@@ -48,16 +48,21 @@ def ratio_rows(label, job, count, expected, target):
 
 
 def start(pairs):
-    def median_seconds(command, runs):
-        return statistics.median(alone(command).seconds for _ in range(runs))
-
-    unit = median_seconds([*PLAIN, "-c", "import tensorflow, keras"], 3)
+    """The machine's speed drifts, so each import is timed between its own runs of the script."""
     with tempfile.NamedTemporaryFile(suffix=".py") as empty:
-        plain, watched = (
-            median_seconds([*way, empty.name], pairs or 21) for way in (PLAIN, WATCHED)
-        )
-    more = f"{watched - plain:.2f} s more, {(watched - plain) / unit:.3f} of TensorFlow's import"
-    yield ["an empty script", f"{plain:.2f} s", f"{more} ({unit:.1f} s)", "0.06"]
+
+        def mean_seconds(way):
+            return statistics.mean(alone([*way, empty.name]).seconds for _ in range(4))
+
+        turns = []
+        for _ in range(pairs or 9):
+            plain, before = mean_seconds(PLAIN), mean_seconds(WATCHED)
+            unit = alone([*PLAIN, "-c", "import tensorflow, keras"]).seconds
+            more = (before + mean_seconds(WATCHED)) / 2 - plain
+            turns.append((plain, more, more / unit, unit))
+    plain, more, share, unit = map(statistics.median, zip(*turns, strict=True))
+    cost = f"{more:.2f} s more, {share:.3f} of TensorFlow's import ({unit:.1f} s)"
+    yield ["an empty script", f"{plain:.2f} s", cost, "0.06"]
 
 
 def clean(pairs):

@@ -55,6 +55,9 @@ class Host:
         """Frees what would otherwise be traced as growth."""
         settle()
 
+    def begin_round(self) -> None:
+        """The next round counts from now, although the loop may go on before it is asked to."""
+
     def tracing(self, what: str) -> contextlib.AbstractContextManager[None]:
         """Every tracer runs within this."""
         return contextlib.nullcontext()

@@ -25,6 +25,8 @@ _TOO_LITTLE, _TOO_MUCH = 0.25, 1.4
 """The traced growth as a share of the measured growth."""
 _ITERATIONS_TO_FILL_A_CACHE = 3_000
 _STRIDES, _EXPENSIVE_SECONDS = 3, 5.0
+_SAME_GROWTH = 0.05
+"""A stride that traces the measured growth this closely leaves no room for a buffer's swing."""
 
 
 class PythonFindings(NamedTuple):
@@ -81,7 +83,7 @@ def trace_python(
             allocations = _trace_in_rounds(loop, rate, in_tensors, most, done)
         origins = loop.host.read(lambda: _find_origins(loop, search.result()), list[_Origins])
         if loop.stride and done:
-            allocations = _trace_strides(loop, python_rate, done)
+            allocations = _trace_strides(loop, rate, python_rate, done)
         if allocations is None:
             left = python_tracing.everything_left()
 
@@ -159,7 +161,9 @@ def _from_surest_holder(
     return shared_out or [Allocation(rate, 0, ())]
 
 
-def _trace_strides(loop: ExplainedLoop, python_rate: float, done: int) -> list[Allocation] | None:
+def _trace_strides(
+    loop: ExplainedLoop, rate: float, python_rate: float, done: int
+) -> list[Allocation] | None:
     """A few strides of a warm loop. In a job, they may end at any moment."""
     # There is none before the first stride: what each iteration replaces would seem to have grown.
     snapshots, started = [_snapshot(loop, done)], time.monotonic()
@@ -167,12 +171,14 @@ def _trace_strides(loop: ExplainedLoop, python_rate: float, done: int) -> list[A
         while len(snapshots) < _STRIDES:
             done += loop.advance(loop.stride, float("inf"))
             snapshots.append(_snapshot(loop, done))
-            if time.monotonic() - started > _EXPENSIVE_SECONDS:
-                found = python_tracing.steady_growth(snapshots)
-                # Far more than was measured is memory that stays for one more iteration, as an
-                # old model does. Another stride tells it from the leak.
-                if sum(a.bytes_per_iteration for a in found if a.small_object) < 3 * python_rate:
-                    return found
+            found = python_tracing.steady_growth(snapshots)
+            if abs(sum(a.bytes_per_iteration for a in found) - rate) < _SAME_GROWTH * rate:
+                return found
+            # Far more than was measured is memory that stays for one more iteration, as an
+            # old model does. Another stride tells it from the leak.
+            small = sum(a.bytes_per_iteration for a in found if a.small_object)
+            if time.monotonic() - started > _EXPENSIVE_SECONDS and small < 3 * python_rate:
+                return found
     return python_tracing.steady_growth(snapshots) if len(snapshots) > 1 else None
 
 
@@ -209,6 +215,7 @@ def _trace_in_rounds(
 
 def _snapshot(loop: ExplainedLoop, iteration: int) -> python_tracing.Snapshot:
     loop.host.settle()
+    loop.host.begin_round()  # adding up the traces may take longer than a job waits
     return python_tracing.snapshot(iteration)
 
 

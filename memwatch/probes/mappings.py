@@ -25,7 +25,7 @@ _ANONYMOUS = re.compile(
     re.MULTILINE,
 )
 _FILE_PAGES = re.compile(rb"^RssFile:\s*(\d+) kB", re.MULTILINE)
-_FILE_REGION = re.compile(rb"[0-9a-f]+-[0-9a-f]+ \S+ \S+ \S+ \d+ *(.*)")
+_FILE_REGION = re.compile(rb"([0-9a-f]+)-([0-9a-f]+) \S+ \S+ \S+ \d+ *(.*)")
 _NOT_DATA = re.compile(rb"\.so(\.|$)|^/(dev/|memfd:|SYSV)|^(?!/)")
 _NOTABLE_FILE_PAGES = 16 << 20
 
@@ -59,15 +59,22 @@ def _largest_data_file() -> str | None:
     sizes: Counter[bytes] = Counter()
     name = b""
     with contextlib.suppress(OSError), open("/proc/self/smaps", "rb") as regions:
-        for line in regions:
+        for line in regions if _mapped_data_bytes() >= _NOTABLE_FILE_PAGES / 2 else ():
             if line.startswith(b"Rss:") and not _NOT_DATA.search(name):
                 sizes[name] += int(line.split()[1]) << 10
             elif not line[:1].isupper() and (region := _FILE_REGION.match(line)):
-                name = region[1]
+                name = region[3]
     for name, size in sizes.most_common(1):
         if size >= _NOTABLE_FILE_PAGES / 2:
             return name.decode(errors="replace")
     return None
+
+
+def _mapped_data_bytes() -> int:
+    """Resident or not, which needs no walk. Most jobs have mapped only their libraries."""
+    with open("/proc/self/maps", "rb", buffering=0) as maps:
+        regions = filter(None, map(_FILE_REGION.match, maps.read().splitlines()))
+    return sum(int(r[2], 16) - int(r[1], 16) for r in regions if not _NOT_DATA.search(r[3]))
 
 
 def anonymous_bytes(*, without_glibc_heaps: bool, without_stacks: bool = False) -> int | None:

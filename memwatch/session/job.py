@@ -11,7 +11,8 @@ from memwatch.judge.conclusion import conclude
 from memwatch.judge.daemons import for_a_daemon, is_excluded
 from memwatch.judge.early import EarlyVerdicts, judge_early
 from memwatch.judge.loops import judge_loop
-from memwatch.model import GARBAGE, Diagnosis, Result, Run
+from memwatch.judge.thresholds import SAME_RATE
+from memwatch.model import GARBAGE, Diagnosis, Result, Run, Sample
 from memwatch.model.events import (
     Announced,
     Capped,
@@ -29,7 +30,7 @@ from memwatch.model.journal import LoopKey, LoopRecord
 from memwatch.model.options import Options
 from memwatch.model.status import RunningProcess
 from memwatch.reports.text import one_line
-from memwatch.session.alerts import Alerts, name_of, say
+from memwatch.session.alerts import Alerts, Finding, name_of, say
 from memwatch.session.recording import Recording
 from memwatch.session.running import running_processes
 from memwatch.session.stride import ROUNDS, choose_stride
@@ -44,6 +45,8 @@ _FREE_REVIEW_SECONDS, _REVIEW_SHARE, _MOST_REVIEW_SHARE = 1.0, 0.02, 0.2
 """After its first second, judging a process takes this share of a core, and that one for all."""
 _YOUNG_SECONDS, _QUIET_SHARE, _NEW_HIGH = 3600.0, 0.002, 1.001
 """After an hour, a loop below its highest point is judged once in this share of the job's age."""
+_UNREVIEWED_SHARE = 0.2
+"""A leak that keeps its rate is judged again after this share of its age, or of the time left."""
 _LONG_WAIT_SECONDS = 60.0
 """A warning waits for its explanation, unless that would take longer than this."""
 _FAINT_SHARE = 0.1
@@ -133,6 +136,8 @@ class JobSession:
         is_quiet = event.sample.live <= _NEW_HIGH * highest and not self.alerts.is_standing(key)
         if is_quiet and now > _YOUNG_SECONDS and now - reviewed < _QUIET_SHARE * now:
             return None
+        if _is_as_reported(self.alerts.findings.get(key), event.sample, now - reviewed):
+            return None
         self._last_reviews[key] = now, max(highest, event.sample.live)
         started = time.thread_time()
         request = self._review(loop, event)
@@ -216,6 +221,20 @@ def _names_the_cause(diagnosis: Diagnosis) -> bool:
     share = diagnosis.explained_share
     is_faint = not diagnosis.retained_by and share is not None and share < _FAINT_SHARE
     return bool(diagnosis.sites) and not is_faint
+
+
+def _is_as_reported(finding: Finding | None, sample: Sample, seconds: float) -> bool:
+    """Whether an explained leak has only kept its rate, in these seconds since it was judged."""
+    if not (finding and finding.is_leak and finding.result.diagnosis):
+        return False
+    leak, judged = finding.result, finding.result.samples[-1]
+    expected = leak.bytes_per_iteration * (sample.iteration - judged.iteration)
+    left = leak.forecast.seconds if leak.forecast else math.inf
+    return (
+        _names_the_cause(finding.result.diagnosis)
+        and expected / SAME_RATE < sample.live - judged.live < SAME_RATE * expected
+        and seconds < min(_LONG_WAIT_SECONDS, _UNREVIEWED_SHARE * min(judged.seconds, left))
+    )
 
 
 def _can_wait(loop: LoopRecord, state: _LoopState, verdicts: EarlyVerdicts) -> bool:

@@ -15,8 +15,8 @@ from memwatch.agent.job.command import JobSetup, agent_arguments
 from memwatch.agent.job.inheritance import job_environment
 from memwatch.agent.job.script import Script
 from memwatch.errors import MemwatchError
-from memwatch.model import Environment, Run
-from memwatch.model.events import Ended, Event, Limit, Noted, Started
+from memwatch.model import FEWEST_EPOCHS, Environment, Run
+from memwatch.model.events import Ended, Event, ExplainRequest, Limit, Noted, Sampled, Started
 from memwatch.model.options import Options
 from memwatch.probes.process import family, read_each, runs_python
 from memwatch.probes.room import find_limit
@@ -161,8 +161,14 @@ def _supervise(
         os.putenv("OPENBLAS_NUM_THREADS", "1")
         importlib.import_module("memwatch.reports.terminal")  # or it would delay the result
         session = subscription.start_session(recording, options)
+
+        def handle(event: Event) -> ExplainRequest | None:
+            if isinstance(event, Sampled) and event.sample.iteration >= FEWEST_EPOCHS:
+                import_the_fit()  # a level job would otherwise wait for it at its end
+            return session.handle(event)
+
         try:
-            follow(job, session.handle)
+            follow(job, handle)
         except Exception as error:
             note = f"watching ended early, and the job went on ({type(error).__name__}: {error})"
             session.handle(Noted(note, urgent=True, ends_watch=True))

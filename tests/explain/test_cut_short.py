@@ -56,3 +56,14 @@ def test_one_traced_round_gives_the_line_and_the_holder(project, job):
     project.write("driver.py", DRIVER)
     done = project.call(sys.executable, "driver.py")
     assert done.stdout.split() == [str(project.line_of("job.py", "leaks")), "job.kept"], done.stderr
+
+
+@pytest.mark.parametrize(("measured", "rounds"), [(100_000, 2), (50_000, 3)])
+def test_tracing_ends_once_a_round_shows_the_measured_growth(project, measured, rounds):
+    driver = DRIVER.replace("traced_rounds > 1", "False").replace(
+        "loop, 100_000", f"loop, {measured}"
+    )
+    project.write("job.py", LIST)
+    project.write("driver.py", f"{driver}    print(traced_rounds)")
+    done = project.call(sys.executable, "driver.py")
+    assert done.stdout.split()[1:] == ["job.kept", str(rounds)], done.stderr

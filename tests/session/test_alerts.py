@@ -1,5 +1,6 @@
 """What is said while a job runs. The job's clock is that of its samples, so nothing sleeps."""
 
+import math
 import re
 
 import made
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from memwatch.model import Diagnosis, Leak, Site
 from memwatch.model.events import Ended, Explained, LoopStarted, Sampled
+from memwatch.session import job as job_session
 from memwatch.session.alerts import Alerts
 from memwatch.session.job import JobSession
 
@@ -85,3 +87,29 @@ def test_a_cause_is_told_once_although_it_does_not_fit_the_rate_for_a_while(caps
     for diagnosis in (found, None, found):
         alerts.warn((0, 1), made.result(rate=MB, diagnosis=diagnosis), doubt="")
     assert capsys.readouterr().err.count("memwatch: leak") == 1
+
+
+@pytest.fixture
+def reviews(monkeypatch):
+    """The iterations at which the loop was judged."""
+    seen, judge_early = [], job_session.judge_early
+
+    def counted(journal, loop, tolerance):
+        seen.append(loop.series.last.iteration)
+        return judge_early(journal, loop, tolerance)
+
+    monkeypatch.setattr(job_session, "judge_early", counted)
+    monkeypatch.setattr(job_session, "_FREE_REVIEW_SECONDS", math.inf)
+    return seen
+
+
+def test_an_explained_leak_that_keeps_its_rate_is_judged_less_often(watched, reviews):
+    said, _ = watched(lambda step: MB * step, 400, explains=True)
+    assert words(said) == ["leak"]
+    assert 3 <= sum(step > 200 for step in reviews) <= 6
+
+
+@pytest.mark.parametrize("later_rate", [0, 5 * MB])
+def test_a_change_of_that_rate_is_judged_at_once(watched, reviews, later_rate):
+    watched(lambda s: MB * min(s, 300) + later_rate * max(0, s - 300), 400, explains=True)
+    assert any(300 < step <= 324 for step in reviews)

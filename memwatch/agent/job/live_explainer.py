@@ -103,6 +103,9 @@ class LiveExplainer(Host):
     def settle(self) -> None:
         clear_type_cache()
 
+    def begin_round(self) -> None:
+        self.rounds.begin()
+
     @contextlib.contextmanager
     def tracing(self, what: str) -> Iterator[None]:
         if what == NATIVE and self._has_a_profiler():

@@ -40,6 +40,7 @@ class Rounds:
         self._pause_at, self._pause_by = float(loop.count), math.inf
         self._resumed: threading.Event | None = None
         self._pauses = 0
+        self._began_at: int | None = None
         self._has_ended = False
 
     @property
@@ -81,13 +82,22 @@ class Rounds:
         if self.can_pause and not self._is_paused:
             self._run_until(min(self._pause_at, self.loop.count + 1), math.inf)
 
+    def begin(self) -> None:
+        """The next round begins in this pause, if the job is still in one."""
+        if self._began_at is None and self._is_paused:
+            self._began_at = self.loop.count
+
     def advance(self, iterations: int, seconds: float) -> int:
         if iterations <= 0:
             return 0
-        start, deadline = self.loop.count, time.monotonic() + seconds
-        if self.can_pause:
-            if not self._is_paused:
+        self.begin()
+        start, deadline = self._began_at, time.monotonic() + seconds
+        self._began_at = None
+        if start is None:
+            start = self.loop.count
+            if self.can_pause:
                 iterations = max(iterations + 1, _FEWEST_FROM_WITHIN)
+        if self.can_pause:
             line_tracing.tracer = sys.gettrace()
             is_done = self._run_until(start + iterations, deadline)
         else:
@@ -113,7 +123,7 @@ class Rounds:
     def resume(self) -> None:
         """Lets the job run on, without another pause."""
         self._pause_at = self._pause_by = math.inf
-        line_tracing.tracer = None
+        line_tracing.tracer = self._began_at = None
         if self._resumed:
             self._resumed.set()
 
