@@ -6,6 +6,16 @@ from collections import Counter
 import shapes
 from harness import print_table
 
+KINDS = [
+    "slower later",
+    "paused",
+    "line + slow release",
+    "line + sawtooth + load cycle",
+    "line + trials",
+    "level + trials",
+    "cache + trials",
+]
+
 
 def row(source, extras, seed, count):
     counts, leaks, covered = Counter(), 0, []
@@ -32,6 +42,8 @@ def main(seed=0, count=500):
     rows = [row(source, extras, seed, count) for source in shapes.SOURCES for extras in range(3)]
     errors = ["leaks missed", "false alarms", "no answer", "rate off by over 25%"]
     print_table(["", "shapes on top", *errors, "interval holds the rate"], rows)
+    for kind in KINDS:
+        print(f"{kind}: {dict(Counter(shapes.outcomes_of(kind, seed, count // 5)))}")
 
 
 if __name__ == "__main__":

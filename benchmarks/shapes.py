@@ -57,6 +57,11 @@ def _faster(x, rng):
     return x + more * np.maximum(0, x - start), 1 + more
 
 
+def _slower(x, rng):
+    start, rate = rng.uniform(0.3, 0.6), rng.uniform(0.3, 0.6)
+    return np.minimum(x, start) + rate * np.maximum(0, x - start), rate
+
+
 def _freed_at_exit(x, rng):
     return x * (x < rng.uniform(0.96, 0.995)), 1
 
@@ -107,6 +112,16 @@ def _temporary(x, rng):
     return rng.uniform(0.5, 3) * ((x > start) & (x < start + rng.uniform(0.05, 0.2)))
 
 
+def _trials(x, rng):
+    """Each has a model of another size."""
+    count = rng.integers(8, 30)
+    return rng.uniform(0.05, 0.4) * rng.random(count + 1)[(x * count).astype(int)]
+
+
+def _slow_release(x, rng):
+    return rng.uniform(0.5, 1.5) * (1 - np.clip((x - rng.uniform(0.1, 0.3)) / 0.15, 0, 1))
+
+
 EXTRAS = {
     "warm-up": lambda x, rng: rng.uniform(0.5, 4) * (1 - np.exp(-7 * x / rng.uniform(0.03, 0.25))),
     "full cache": lambda x, rng: rng.uniform(1, 4) * np.minimum(1, x / rng.uniform(0.1, 0.45)),
@@ -120,6 +135,14 @@ EXTRAS = {
     "release": lambda x, rng: rng.uniform(1.2, 2.5) * (x < rng.uniform(0.1, 0.7)),
     "temporary": _temporary,
 }
+
+
+# These are judged by name, each kind with a figure of its own.
+NAMED_TRENDS = TRENDS | {
+    "slower later": _slower,
+    "paused": lambda x, rng: (x - np.clip(x - rng.uniform(0.2, 0.5), 0, rng.uniform(0.1, 0.25)), 1),
+}
+NAMED_EXTRAS = EXTRAS | {"slow release": _slow_release, "trials": _trials}
 
 
 class Curve(NamedTuple):
@@ -146,10 +169,14 @@ def exported_iterations(rng):
 
 def curve(rng, iterations, extras):
     """A random trend, with this many other shapes and some noise on top of it."""
-    x, trend = iterations / iterations[-1], rng.choice(list(TRENDS))
-    others = rng.choice(list(EXTRAS), extras, replace=False)
-    sizes, rate = TRENDS[trend](x, rng)
-    sizes = sizes + sum(EXTRAS[name](x, rng) for name in others)
+    trend = rng.choice(list(TRENDS))
+    return mix(rng, iterations, trend, *rng.choice(list(EXTRAS), extras, replace=False))
+
+
+def mix(rng, iterations, trend, *others):
+    x = iterations / iterations[-1]
+    sizes, rate = NAMED_TRENDS[trend](x, rng)
+    sizes = sizes + sum(NAMED_EXTRAS[name](x, rng) for name in others)
     noise = rng.choice([rng.exponential, rng.normal])(size=len(x)) * 10 ** rng.uniform(-3.5, -1.7)
     base = rng.uniform(200, 2000) * MIB
     size = base * 10 ** rng.uniform(-1.1, 0)
@@ -191,6 +218,14 @@ def judged(source, extras, seed, count):
         rng = np.random.default_rng([seed, extras, number])
         made = curve(rng, iterations(rng), extras)
         yield made, judge(made)
+
+
+def outcomes_of(kind, seed, count):
+    """For watched jobs of one mix, such as "line + sawtooth"."""
+    for number in range(count):
+        rng = np.random.default_rng([seed, number])
+        made = mix(rng, watched_iterations(rng), *kind.split(" + "))
+        yield outcome(watched(made), made.rate)
 
 
 def outcome(result, rate):

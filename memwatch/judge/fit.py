@@ -59,15 +59,16 @@ def fit_signal(x: Values, y: Values, resolution: float, tracing: Values | None =
     )
     if np.ptp(y[kept]) <= resolution:
         return fitter.level
-    plain = fitter.beside_flushes() or fitter.fit()
-    sloped = plain.y - plain.shifts
-    frequencies = likely_frequencies(fitter.at, sloped - plain.trend, sloped)
-    cyclic = [fitter.beside_a_cycle(frequency, plain) for frequency in frequencies]
-    # With a wrong period, shifts take the place of the teeth.
-    least = max(resolution, np.median(plain.repeating))
-    most_shifts = len(plain.shifted_at) + (0 if plain.repeating.any() else 2)
-    cyclic = [f for f in cyclic if f.repeating.max() > least and len(f.shifted_at) <= most_shifts]
-    return min([plain, *cyclic], key=lambda fit: fit.score)
+    fit = fitter.or_with_a_cycle(fitter.beside_flushes() or fitter.fit())
+    if not fit.repeating.any():
+        return fit
+    # Two things may repeat, each at its own pace, as a collector does under a daily load.
+    rest = fitter.without(fit.repeating, fit.slack)
+    second = rest.or_with_a_cycle(replace(fit, y=fit.y - fit.repeating, repeating=0 * fit.y))
+    if not second.repeating.any() or len(second.shifted_at) > len(fit.shifted_at):
+        return fit
+    both, slack = fit.repeating + second.repeating, fit.slack + second.slack
+    return replace(second, y=fit.y, repeating=both, slack=slack)
 
 
 def _thinned(x: Values) -> Indexes:
@@ -89,6 +90,21 @@ class _Fitter:
         none = np.zeros(0, np.intp)
         self.level = Fit(x, y, tracing, 0 * y + y.mean(), 0 * y, 0 * y, none, none, none)
 
+    def without(self, repeating: Values, slack: float) -> "_Fitter":
+        return _Fitter(
+            self._x, self._y - repeating, self._resolution + slack / 2, self.level.tracing
+        )
+
+    def or_with_a_cycle(self, plain: Fit) -> Fit:
+        sloped = plain.y - plain.shifts
+        frequencies = likely_frequencies(self.at, sloped - plain.trend, sloped)
+        cyclic = [self._beside_a_cycle(frequency, plain) for frequency in frequencies]
+        # With a wrong period, shifts take the place of the teeth.
+        least = max(self._resolution, np.median(plain.repeating))
+        most = len(plain.shifted_at) + (0 if plain.repeating.any() else 2)
+        cyclic = [f for f in cyclic if f.repeating.max() > least and len(f.shifted_at) <= most]
+        return min([plain, *cyclic], key=lambda fit: fit.score)
+
     def beside_flushes(self) -> Fit | None:
         """With memory that gathers from each flush to the next, however uneven they are."""
         jumps = self._jumps
@@ -107,10 +123,9 @@ class _Fitter:
         starts = np.append(times[0] - sizes[0] / paces[0], times)
         gathered = paces[tooth] * (self.at - starts[tooth])
         slack = float(np.median(paces[:-1] * (self.at[flushes] - self.at[flushes - 1]))) * 2
-        rest = _Fitter(
-            self._x, self._y - gathered, self._resolution + slack / 2, self.level.tracing
+        fit = replace(
+            self.without(gathered, slack).fit(), y=self._y, repeating=gathered, slack=slack
         )
-        fit = replace(rest.fit(), y=self._y, repeating=gathered, slack=slack)
         # Where the samples are too far apart for the teeth, some flushes are not recognized.
         missed = np.abs(np.diff(fit.shifts) + np.median(sizes)) < np.median(sizes) / 4
         # A buffer fills again. If memory does not, the fall has freed something for good.
@@ -118,7 +133,7 @@ class _Fitter:
         again = fit_rate(self.at[last], (self._y - fit.shifts)[last])
         stays_down = len(flushes) == 1 and len(self.at[last]) > 2 and again.high < paces[-1] / 2
         # A trend that has to fall makes up for memory that was never gathered.
-        makes_up = swing_of(fit.trend) > np.median(sizes) / 2
+        makes_up = swing_of(fit.trend) > np.median(sizes) / 4
         return None if missed.any() or stays_down or (makes_up and len(flushes) == 1) else fit
 
     def _may_be_a_tracers(self, fall: int) -> bool:
@@ -127,7 +142,7 @@ class _Fitter:
         began = changes[changes < fall][-1] if fall in changes[1:] else fall
         return bool(fall in changes and self._y[fall] >= self._y[began - 1])
 
-    def beside_a_cycle(self, frequency: float, without: Fit) -> Fit:
+    def _beside_a_cycle(self, frequency: float, without: Fit) -> Fit:
         """The period is sought twice, the second time on a trend that was fitted beside it."""
         first = exact_cycle(self.at, self._y - without.shifts - without.trend, frequency)
         fit = self._beside(first)

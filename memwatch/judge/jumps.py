@@ -55,11 +55,11 @@ class Jumps:
         """Three or more rises that keep coming at their pace, as those of a resized array do."""
 
     def is_lone(self, size: float) -> bool:
-        """Whether a level shift of this size stands out from the other moves in its direction."""
+        """Whether few other moves are like a level shift of this size, in either direction."""
         if size > 0 and len(self.steps) >= RECURRING:
             return bool(size > _SIMILAR * self.sizes[self.steps].max())
-        largest = np.sort(np.sign(size) * self.sizes)[::-1]
-        return len(largest) < RECURRING or abs(size) > _SIMILAR * largest[RECURRING - 1]
+        alike = self.sizes[_SIMILAR * np.abs(self.sizes) >= abs(size)]
+        return bool(np.sum(alike * size > 0) < RECURRING and len(alike) <= RECURRING)
 
     def lone_sizes(self) -> Values:
         """The size of each lone jump at its place, and 0 at the others."""

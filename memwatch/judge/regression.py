@@ -99,10 +99,13 @@ class Regression:
     def _with_two_more(self, terms: tuple[int, ...]) -> Model:
         """A ramp needs both its bends. With one, correlated noise is the better explanation."""
         model = self._with_one_more(terms, correlations=1)[1]
-        for _ in range(3):
-            if model.score == np.inf:
-                break
-            model = self._with_one_more((*terms, model.terms[-1]))[1]
+        best, count = model.terms[-1], len(self._y)
+        # The best single term for a ramp is a shift in its middle, so a bend there is tried too.
+        for term in (best, best + count) if best < count else (best,):
+            for _ in range(3):
+                if self._costs[term] < np.inf:
+                    pair = self._with_one_more((*terms, term))[1]
+                    model, term = min(model, pair), pair.terms[-1]
         return model
 
     def _with_one_more(

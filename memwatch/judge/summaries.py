@@ -166,7 +166,8 @@ def _remaining(facts: Facts, result: Result) -> str:
 
 
 def _grew(facts: Facts, result: Result, verb: str = "grew") -> str:
-    kind, gained = SIGNALS[result.signal], facts.trends[result.signal].gained
+    kind, trend = SIGNALS[result.signal], facts.trends[result.signal]
+    gained = trend.gained or trend.rate.value * (result.iterations - trend.start)
     return f"{kind.label} {verb} by {(format_size if kind.is_memory else format_number)(gained)}"
 
 

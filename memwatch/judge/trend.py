@@ -144,6 +144,9 @@ class _Reader:
         jumps = Jumps(fit.x, self._jobs_level, self._resolution / 4, fit.jumped_at)
         if not len(steps := jumps.steps):
             return None
+        # One fall may free something else. With more, memory only moves from level to level.
+        if -np.sort(jumps.sizes[jumps.falls])[1:].sum() > jumps.sizes[steps].sum() / 2:
+            return None
         level = fit.lasting + np.cumsum(shifts * np.isin(range(len(shifts)), steps))
         steps = steps[max(0, min(len(steps) - RECURRING, np.sum(fit.x[steps] < self._end / 4))) :]
         at, below = (fit.x[steps - 1] + fit.x[steps]) / 2, level[steps - 1]
@@ -220,7 +223,8 @@ class _Reader:
         pace = float(
             np.clip(self._slope(last[0], last[-1]), seen.value, seen.value + 2 * seen.error)
         )
-        is_likely = trend.rate.low > 0 and trend.rate.value * (self._end - trend.start) > noise
+        rise = trend.rate.value * (self._end - trend.start)
+        is_likely = trend.rate.low > 0 and rise > noise - self._swing / 2
         is_likely = is_likely and trend.noisy and not self._is_faint and pace > trend.rate.value / 2
         level = fit.y - fit.repeating
         since_halfway = level[self._index_at(1 / 2) :]
@@ -284,7 +288,8 @@ class _Reader:
     def _has_shown_enough(self) -> bool:
         """For a stretch of less than half the run."""
         onset = self._trend.onset
-        latest = 2 / 3 if len(self._fit.bent_at) == 1 else 0.55  # one sharp bend is no fading
+        bends = self._fit.bent_at
+        latest = 2 / 3 if len(bends) and np.ptp(bends) <= 3 else 0.55  # a sharp bend is no fading
         may_fade = self._has_only_slowed() and onset > latest * self._end
         has_samples = np.sum(self._x >= onset) >= FEWEST_LATE_SAMPLES
         return bool(has_samples and not may_fade and self._passes_earlier(onset))

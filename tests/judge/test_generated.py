@@ -64,6 +64,31 @@ def test_one_fall_among_other_shapes_hides_no_leak(repository, number, name):
     assert shapes["outcome"](shapes["watched"](curve), curve.rate) == "right"
 
 
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "line + sawtooth + load cycle",
+        "line + slow release",
+        "slower later",
+        "paused",
+    ],
+)
+def test_a_second_cycle_a_release_or_a_change_of_pace_hides_no_leak(repository, kind):
+    shapes = runpy.run_path(str(repository / "benchmarks" / "shapes.py"))
+    found = Counter(shapes["outcomes_of"](kind, 0, 20))
+    assert not found["miss"] and found["right"] >= 18, found
+
+
+@pytest.mark.parametrize("released_at", [16_000, 18_000, 20_000])
+def test_a_fall_that_follows_slower_growth_is_no_flush(released_at):
+    def heap(i):
+        before, after = min(i, released_at), max(0, i - released_at)
+        return 8000 * min(i, 8000) + 500 * before + 2000 * (after - before * (i > released_at))
+
+    result = verdict_on(heap)
+    assert (result.verdict, result.bytes_per_iteration) == ("leak", pytest.approx(2000, rel=0.1))
+
+
 @pytest.mark.parametrize("last_step", [22_000, 30_000, 38_000])
 def test_an_array_that_doubles_leaks_though_only_its_last_steps_pass_the_resolution(last_step):
     def heap(i):
