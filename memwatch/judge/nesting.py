@@ -4,6 +4,7 @@ import bisect
 from collections.abc import Iterator, Sequence
 
 from memwatch.judge import thresholds
+from memwatch.judge.pauses import pauses_in_growth
 from memwatch.model import FEWEST_EPOCHS, Sample
 from memwatch.model.journal import Journal, LoopRecord
 
@@ -156,19 +157,9 @@ def _seconds_to_show_growth(loop: LoopRecord) -> float:
     return loop.pace * (2 * max(pauses) if sum(pauses) > length / 2 else 1)
 
 
-def pauses_in_growth(points: Sequence[tuple[int, float]], rate: float) -> list[int]:
-    """The stretches of iterations that passed without growth, as between two retraces."""
-    pauses, (since, level) = {}, points[0]
-    for iteration, value in points[1:]:
-        if value - level < rate * (iteration - since) / 4:
-            pauses[since] = iteration - since
-        else:
-            since, level = iteration, value
-    return list(pauses.values())
-
-
 def _gain_between(loop: LoopRecord, start: float, end: float) -> int:
-    levels = [s.live for s in loop.series.samples() if start <= s.seconds <= end + loop.pace]
+    end += loop.pace
+    levels = [s.live for s in loop.series.samples() if start <= s.seconds <= end]
     return levels[-1] - levels[0] if levels else 0
 
 

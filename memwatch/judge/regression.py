@@ -71,7 +71,7 @@ class Regression:
         for _ in range(_MOST_ROUNDS):
             before = model
             while len(model.terms) < _MOST_TERMS:
-                if larger.score >= model.score:
+                if larger.score >= model.score and model.correlation:
                     larger = self._with_two_more(model.terms)
                 if larger.score >= model.score:
                     break

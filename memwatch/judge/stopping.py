@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from memwatch.judge.facts import Facts
 from memwatch.judge.signals import find_trends
 from memwatch.judge.thresholds import AMPLE_LEVEL_ITERATIONS, FEW_ITERATIONS, KIB
-from memwatch.judge.trend import Trend
 from memwatch.model import SIGNALS, Instrument, Sample, SignalName
 from memwatch.model.options import DEFAULT_BUDGET
 
@@ -108,7 +105,7 @@ def _is_too_short(facts: Facts) -> bool:
     """Whether the run so far gives neither a rate nor a limit that is of any use."""
     if not facts.trends or facts.hidden_rate > max(_USEFUL_LIMIT, facts.tolerance):
         return True
-    if any(_has_just_stopped(facts.trends[s]) for s in (*facts.leaking, *facts.unsettled)):
+    if any(facts.trends[s].has_just_stopped for s in (*facts.leaking, *facts.unsettled)):
         return True
     if facts.leaking:
         # A small leak in a slow step may have far more freed memory building up beside it.
@@ -121,16 +118,3 @@ def _is_too_short(facts: Facts) -> bool:
     # Each `fit` keeps a few KiB, which takes this many calls to stand clear of the threads' caches.
     ample = 2 * FEW_ITERATIONS if may_rise else AMPLE_LEVEL_ITERATIONS
     return facts.iterations < ample or bool(facts.rising_at_the_end)
-
-
-def _has_just_stopped(trend: Trend) -> bool:
-    """Whether growth that had never paused is missing from the last samples, as if a cache is full.
-
-    So few samples cannot outweigh all the others in a fit, but more calls will.
-    """
-    x, level = trend.fit.x, trend.fit.y - trend.fit.repeating
-    due, gains = trend.rate.value * np.diff(x), np.diff(level)
-    grew = (gains > due / 2) | (due < trend.resolution)
-    last = int(np.flatnonzero(gains > due / 10).max(initial=0))
-    has_missed_some = due[last + 1 :].sum() > 4 * trend.resolution
-    return bool(has_missed_some and grew[:last].all() and 2 * x[last] > x[-1])

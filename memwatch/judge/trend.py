@@ -8,6 +8,7 @@ import numpy as np
 
 from memwatch.judge.fit import Fit
 from memwatch.judge.jumps import RECURRING, Jumps, without_spikes
+from memwatch.judge.pauses import final_pause
 from memwatch.judge.rate import (
     Indexes,
     Rate,
@@ -71,6 +72,13 @@ class Trend:
         return not self.rate.value / SAME_RATE < before < SAME_RATE * self.rate.value
 
     @property
+    def has_just_stopped(self) -> bool:
+        """Whether growth is missing from the last samples, which are too few to bend the fit."""
+        x, rate = self.fit.x, self.rate.value
+        pause = final_pause(zip(x, self.fit.y - self.fit.repeating, strict=True), rate)
+        return bool(rate * pause > 4 * self.resolution and 2 * pause < x[-1])
+
+    @property
     def interval(self) -> tuple[float, float]:
         doubt = self.fit.slack / (self.fit.x[-1] - self.fit.x[0])
         low, high = self.rate.low - self.excess - doubt, self.rate.high + doubt
@@ -89,14 +97,6 @@ def _least_ratio(x: Values) -> float:
     """Growth is fading if its later half has less than this share of the earlier half's slope."""
     aged = (3 * x[0] + x[-1]) / (x[0] + 3 * x[-1])
     return min(_STRAIGHT, float(aged**_FADING_POWER))
-
-
-def _has_stopped(x: Values, level: Values, at: int, rate: float) -> bool:
-    """Whether growth has paused since this index for longer than it ever did before."""
-    length = x[-1] - x[at]
-    starts = x[x <= x[at] - length]
-    earlier = np.interp(starts + length, x, level) - level[: len(starts)]
-    return bool(level[-1] - level[at] < rate * length / 4 < earlier.min(initial=np.inf))
 
 
 class _Reader:
@@ -207,7 +207,7 @@ class _Reader:
         if len(x) < 2 * len(gains) or not (is_clear and goes_on):
             return None
         rate, bend = rate_by_parts(gains, np.ptp(x)), self._last_piece - first
-        if bend >= len(x) / 2 and _has_stopped(x, level, bend, rate.value):
+        if bend >= len(x) / 2 and final_pause(zip(x, level, strict=True), rate.value):
             return None
         # A last stretch that is too short to be judged may be one burst, so it sets no rate.
         if bend >= max(len(x) / 2, len(x) - FEWEST_LATE_SAMPLES):

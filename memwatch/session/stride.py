@@ -4,7 +4,7 @@ import itertools
 import math
 
 from memwatch.explain.allocations import most_iterations
-from memwatch.judge.nesting import pauses_in_growth
+from memwatch.judge.pauses import pauses_in_growth
 from memwatch.model import Result
 
 ROUNDS = 5
@@ -39,6 +39,6 @@ def _iterations_that_show_growth(leak: Result) -> float:
     ]
     falls = [before - after for (_, before), (_, after) in itertools.pairwise(points)]
     usual_fall = sorted(falls)[len(falls) * 4 // 5] if falls else 0
-    longest_pause = max(pauses_in_growth(points, rate), default=0)
+    longest_pause = max(pauses_in_growth(points, rate))
     # Growth that has been found has come several times, so a longer pause is only noise.
     return min(leak.iterations / 2, max(2 * longest_pause, _NOISE_FACTOR * usual_fall / rate))
