@@ -47,6 +47,7 @@ class Jumps:
             len(x), max(resolution, _CLEAR * float(np.quantile(np.abs(self.sizes), 3 / 4)))
         )
         least[list(known)] = resolution
+        self.places = np.flatnonzero(np.abs(self.sizes) > least)
         self._rises = np.flatnonzero(self.sizes > least)
         self.falls = np.flatnonzero(self.sizes < -least)
         self.steps = self._rises[:0]

@@ -90,7 +90,24 @@ class Trend:
 def find_trend(fit: Fit, lowest: float, resolution: float) -> Trend:
     """A rise of less than `resolution` does not count. `lowest` is the least of all the samples."""
     reader = _Reader(fit, lowest, resolution)
-    return reader.in_steps() or reader.steady() or reader.uneven() or reader.level()
+    growth = reader.in_steps() or reader.steady() or reader.uneven()
+    return growth if growth and not _is_chance(growth) else reader.level()
+
+
+def _is_chance(growth: Trend) -> bool:
+    """Whether memory only moves from level to level, as it does in trials of different sizes.
+
+    Each level is then one observation, however many samples it has.
+    """
+    x, y = growth.fit.x, growth.fit.y
+    sizes = (jumps := Jumps(x, y, growth.resolution)).sizes[jumps.places]
+    if min(np.sum(sizes > 0), np.sum(sizes < 0)) < RECURRING - 1:
+        return False
+    half = int(np.searchsorted(x, x[-1] / 2))
+    x, y, places = x[half:], y[half:], jumps.places[jumps.places > half] - half
+    between = fit_rate(*(np.array([part.mean() for part in np.split(v, places)]) for v in (x, y)))
+    is_level_within = fit_rate(x, y, places).value <= growth.rate.value / 3
+    return is_level_within and between.value <= 2 * between.error
 
 
 def _least_ratio(x: Values) -> float:
@@ -143,9 +160,6 @@ class _Reader:
         # Single steps may be smaller than the resolution, which holds for their sum.
         jumps = Jumps(fit.x, self._jobs_level, self._resolution / 4, fit.jumped_at)
         if not len(steps := jumps.steps):
-            return None
-        # One fall may free something else. With more, memory only moves from level to level.
-        if -np.sort(jumps.sizes[jumps.falls])[1:].sum() > jumps.sizes[steps].sum() / 2:
             return None
         level = fit.lasting + np.cumsum(shifts * np.isin(range(len(shifts)), steps))
         steps = steps[max(0, min(len(steps) - RECURRING, np.sum(fit.x[steps] < self._end / 4))) :]

@@ -69,6 +69,7 @@ def test_one_fall_among_other_shapes_hides_no_leak(repository, number, name):
     [
         "line + sawtooth + load cycle",
         "line + slow release",
+        "stairs + validation",
         "slower later",
         "paused",
     ],
@@ -77,6 +78,12 @@ def test_a_second_cycle_a_release_or_a_change_of_pace_hides_no_leak(repository, 
     shapes = runpy.run_path(str(repository / "benchmarks" / "shapes.py"))
     found = Counter(shapes["outcomes_of"](kind, 0, 20))
     assert not found["miss"] and found["right"] >= 18, found
+
+
+def test_trials_of_different_sizes_are_seldom_called_a_leak(repository):
+    outcomes_of = runpy.run_path(str(repository / "benchmarks" / "shapes.py"))["outcomes_of"]
+    found = Counter([*outcomes_of("level + trials", 0, 20), *outcomes_of("cache + trials", 0, 20)])
+    assert found["false alarm"] <= 2, found
 
 
 @pytest.mark.parametrize("released_at", [16_000, 18_000, 20_000])
