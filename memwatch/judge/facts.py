@@ -113,7 +113,9 @@ class Facts:
             return []
         trend = self.trends[self.memory]
         # Once the collector has freed that much, the samples themselves show how much is garbage.
-        collected = trend.fit.largest_flush if self.leaking else 0
+        # A rate that they do not bear out, because the collection left nothing, still includes it.
+        is_kept = trend.gained > trend.rate.value * (self.iterations - trend.start) / 4
+        collected = trend.fit.largest_flush if self.leaking and is_kept else 0
         return [
             cap
             for cap in self.known_caps

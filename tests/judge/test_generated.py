@@ -172,8 +172,13 @@ def test_young_and_old_garbage_that_was_weighed_is_no_leak_wherever_the_job_ends
             "3055 2650 2954 3662 3055 3865 3359 4168 3662 4371",
             (17696, 102396, 1679, 12578),
         ),
+        (
+            "247 397 354 481 397 566 481 608 502 439 376 523 439 587 502 671 587 756 671 819 756 "
+            "883 757 883 820 968 904 1052 968 1116 1073 1200 1158 1285 355 503 440",
+            (16850, 101550, 1250, 2629),
+        ),
     ],
-    ids=["teeth that look like steps", "teeth that look like a large flush"],
+    ids=["teeth like steps", "teeth like a large flush", "a flush taken for a part of the teeth"],
 )
 def test_such_garbage_is_no_leak_in_real_jobs_either(measured, garbage):
     heap = [100_000 * int(size) for size in measured.split()]
