@@ -167,6 +167,7 @@ def _trace_strides(
     """A few strides of a warm loop. In a job, they may end at any moment."""
     # There is none before the first stride: what each iteration replaces would seem to have grown.
     snapshots, started = [_snapshot(loop, done)], time.monotonic()
+    found: list[Allocation] | None = None
     with contextlib.suppress(RoundsEnded):
         while len(snapshots) < _STRIDES:
             done += loop.advance(loop.stride, float("inf"))
@@ -179,7 +180,7 @@ def _trace_strides(
             small = sum(a.bytes_per_iteration for a in found if a.small_object)
             if time.monotonic() - started > _EXPENSIVE_SECONDS and small < 3 * python_rate:
                 return found
-    return python_tracing.steady_growth(snapshots) if len(snapshots) > 1 else None
+    return found
 
 
 def _trace_in_rounds(

@@ -114,7 +114,7 @@ class Facts:
         trend = self.trends[self.memory]
         # Once the collector has freed that much, the samples themselves show how much is garbage.
         # A rate that they do not bear out, because the collection left nothing, still includes it.
-        is_kept = trend.gained > trend.rate.value * (self.iterations - trend.start) / 4
+        is_kept = trend.gained > self.fitted_gain(self.memory) / 4
         collected = trend.fit.largest_flush if self.leaking and is_kept else 0
         return [
             cap
@@ -203,6 +203,11 @@ class Facts:
         least = self._notable_gain if self.tolerated else ORDINARY_GAIN
         gained = [signal for signal in self._memory if self.stopped_gain(signal) > least]
         return sorted(gained, key=self.stopped_gain, reverse=True)
+
+    def fitted_gain(self, signal: SignalName) -> float:
+        """What the signal's rate adds up to, from where it was fitted to the end."""
+        trend = self.trends[signal]
+        return trend.rate.value * (self.iterations - trend.start)
 
     def stopped_gain(self, signal: SignalName) -> float:
         """What the signal gained apart from the growth that still goes on."""

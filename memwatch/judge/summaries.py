@@ -166,8 +166,8 @@ def _remaining(facts: Facts, result: Result) -> str:
 
 
 def _grew(facts: Facts, result: Result, verb: str = "grew") -> str:
-    kind, trend = SIGNALS[result.signal], facts.trends[result.signal]
-    gained = trend.gained or trend.rate.value * (result.iterations - trend.start)
+    kind = SIGNALS[result.signal]
+    gained = facts.trends[result.signal].gained or facts.fitted_gain(result.signal)
     return f"{kind.label} {verb} by {(format_size if kind.is_memory else format_number)(gained)}"
 
 

@@ -56,10 +56,12 @@ def _file_pages() -> int | None:
 
 
 def _largest_data_file() -> str | None:
+    if _mapped_data_bytes() < _NOTABLE_FILE_PAGES / 2:
+        return None
     sizes: Counter[bytes] = Counter()
     name = b""
     with contextlib.suppress(OSError), open("/proc/self/smaps", "rb") as regions:
-        for line in regions if _mapped_data_bytes() >= _NOTABLE_FILE_PAGES / 2 else ():
+        for line in regions:
             if line.startswith(b"Rss:") and not _NOT_DATA.search(name):
                 sizes[name] += int(line.split()[1]) << 10
             elif not line[:1].isupper() and (region := _FILE_REGION.match(line)):
@@ -72,19 +74,22 @@ def _largest_data_file() -> str | None:
 
 def _mapped_data_bytes() -> int:
     """Resident or not, which needs no walk. Most jobs have mapped only their libraries."""
-    with open("/proc/self/maps", "rb", buffering=0) as maps:
-        regions = filter(None, map(_FILE_REGION.match, maps.read().splitlines()))
+    regions = filter(None, map(_FILE_REGION.match, _listed_regions() or ()))
     return sum(int(r[2], 16) - int(r[1], 16) for r in regions if not _NOT_DATA.search(r[3]))
+
+
+def _listed_regions() -> list[bytes] | None:
+    with contextlib.suppress(OSError), open("/proc/self/maps", "rb", buffering=0) as maps:
+        return maps.read().splitlines()
+    return None
 
 
 def anonymous_bytes(*, without_glibc_heaps: bool, without_stacks: bool = False) -> int | None:
     """Their total size, touched or not; None where the system does not list them."""
-    try:
-        with open("/proc/self/maps", "rb", buffering=0) as maps:
-            # This quick test skips the many lines that name libraries.
-            lines = [line for line in maps.read().splitlines() if b".so" not in line]
-    except OSError:
+    if (listed := _listed_regions()) is None:
         return None
+    # This quick test skips the many lines that name libraries.
+    lines = [line for line in listed if b".so" not in line]
     regions = _with_whole_heaps(
         (int(start, 16), int(end, 16), access, name)
         for start, end, access, name in _ANONYMOUS.findall(b"\n".join(lines))
