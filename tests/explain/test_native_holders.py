@@ -1,5 +1,8 @@
 """Memory in TensorFlow's pools and pipelines, which no Python allocation shows."""
 
+import subprocess
+import sys
+
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -56,3 +59,29 @@ def test_the_stage_of_a_pipeline_is_named(results):
 def test_the_regions_that_a_pool_takes_are_not_traced_as_the_leak(results):
     assert results["enqueue"]["diagnosis"]["explained_share"] == pytest.approx(1, abs=0.2)
     assert results["enqueue"]["diagnosis"]["missing"] == []  # which would say that it saw too much
+
+
+READ_AHEAD = """
+import time
+import tensorflow as tf
+from memwatch.frameworks.tensorflow_support.pipelines import DataPipeline
+
+made = tf.Variable(0)
+source = tf.data.Dataset.range(100_000).map(lambda i: made.assign_add(1))
+batches = iter(source.cache().batch(8))
+
+def advance():
+    next(batches)
+    return 1
+
+def live():
+    time.sleep(0.2)  # a busy machine leaves a pipeline this time to read ahead
+    return 1000 * int(made) * ("_iterator_resource" in vars(batches))
+
+print(DataPipeline(batches).filling_cache("batches", advance, 1, live).bytes_per_item)
+"""
+
+
+def test_elements_that_a_pipeline_reads_ahead_do_not_add_to_the_size_of_one():
+    done = subprocess.run([sys.executable, "-c", READ_AHEAD], capture_output=True, text=True)
+    assert done.stdout.strip() == "1000.0", done.stderr

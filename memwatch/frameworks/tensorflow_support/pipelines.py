@@ -66,8 +66,9 @@ class DataPipeline(Pipeline):
         lengths = [int(cache.cardinality()) for cache, _ in caches]
         if min(lengths) <= 0:  # endless, or not known
             return None
-        reads = self._reads_per_call(advance)
+        # The sizes come first, because the iterator goes on reading ahead after the step's calls.
         sizes = [_bytes_per_element(cache._inputs()[0], live) for cache, _ in caches]
+        reads = self._reads_per_call(advance)
         rate = sum(reads * each * size for (_, each), size in zip(caches, sizes, strict=True))
         # A cache that the set-up has filled is not growing, and does not go with its iterator.
         before = live()
@@ -115,7 +116,10 @@ def _upstream(dataset: Any, each: int = 1) -> Iterator[tuple[Any, int]]:
 
 def _bytes_per_element(source: Any, live: Callable[[], int]) -> float:
     """Measured, by filling the start of a second cache."""
-    elements = iter(source.cache())
+    # Autotuning adds a prefetch, which would cache more elements than are counted here.
+    options = sys.modules["tensorflow"].data.Options()
+    options.autotune.enabled = False
+    elements = iter(source.cache().with_options(options))
     for _ in itertools.islice(elements, _SETTLING_ELEMENTS):
         pass
     before, deadline, count = live(), time.monotonic() + _WEIGHING_SECONDS, 0
