@@ -108,6 +108,9 @@ class Glibc(Allocator):
         info = self._mallinfo2()
         return int(info.uordblks + info.hblkhd)
 
+    def free_blocks(self) -> int:
+        return int(self._mallinfo2().ordblks)
+
     def _fill_thread_cache(self) -> None:
         # glibc counts the freed blocks in a thread's cache as live. A cache that is
         # full at every reading is a constant; one that fills slowly looks like a leak.

@@ -86,6 +86,36 @@ LEAKING = {
                 pass
         print(signalled)
     """,
+    "free blocks": """
+        import ctypes, time
+        from leaking import turns
+
+        class Mallinfo(ctypes.Structure):
+            _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+        libc = ctypes.CDLL(None)
+        libc.mallinfo2.restype = Mallinfo
+
+        def free_blocks():
+            libc.malloc_trim(0)  # it joins the blocks that are neighbours
+            return libc.mallinfo2().counts[1]
+
+        def branch(depth):  # each leaf has a stack of its own, as the calls in a framework do
+            if not depth:
+                return bytes(8)
+            left = branch(depth - 1)
+            return left, branch(depth - 1)
+
+        before = free_blocks()
+        for turn, _ in enumerate(turns()):
+            if turn % 25 == 0:
+                branch(13)
+        for _ in range(50):  # the tracing ends a moment after the warning
+            if free_blocks() < before + 3000:
+                break
+            time.sleep(0.1)
+        print(free_blocks() < before + 3000)
+    """,
 }
 OTHERS = {
     "garbage": """
@@ -148,6 +178,7 @@ def jobs(shared_project):
         ("modules", "[]"),
         ("restart", "['again']"),
         ("children", "[]"),
+        ("free blocks", "True"),
     ],
 )
 def test_a_job_is_not_disturbed_while_its_leak_is_explained(jobs, name, output):

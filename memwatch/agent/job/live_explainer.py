@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from memwatch.agent.job import profile_hook
+from memwatch.agent.job import main_thread, profile_hook
 from memwatch.agent.job.budget import TracingBudget
 from memwatch.agent.job.garbage_check import (
     MOST_OF_THE_GROWTH,
@@ -34,6 +34,7 @@ from memwatch.explain.user_code import UserCode
 from memwatch.model import HEAP_SIGNALS, Cap, Diagnosis
 from memwatch.model.events import Announced, Capped, Event, Explained, ExplainRequest
 from memwatch.probes.allocators import return_freed_memory
+from memwatch.probes.heap_gaps import count_gaps, fill_gaps
 from memwatch.probes.limits import available_memory, memory_limit
 from memwatch.probes.python_heap import clear_type_cache, collects_garbage
 
@@ -163,8 +164,9 @@ class LiveExplainer(Host):
         return copy.is_done
 
     def _run(self, home: object, counters: Counters) -> None:
-        leak, stride = self.request.result, self.request.stride
+        leak, stride, gaps = self.request.result, self.request.stride, None
         try:
+            gaps = count_gaps()
             self._choose_how_to_walk()
             self._counters = counters
             self._loop = ExplainedLoop(home, self.rounds.advance, UserCode(home), self, stride)
@@ -186,9 +188,15 @@ class LiveExplainer(Host):
             for copy in self._copies:
                 copy.close()
             if self.has_traced:
-                return_freed_memory()
+                self._tidy_the_heap(gaps)
             periods.set_running(False)
             self.finished.set()
+
+    def _tidy_the_heap(self, gaps_before: int | None) -> None:
+        return_freed_memory()
+        if gaps_before is not None:  # only a thread that uses an arena can fill its gaps
+            sleep = functools.partial(self._thread.sleep, _POLL_SECONDS)
+            main_thread.call(functools.partial(fill_gaps, gaps_before), sleep)
 
     def _piled_up_garbage(self) -> list[Cap]:
         """It is weighed first where the rounds of a search would be long."""

@@ -113,7 +113,7 @@ class Rounds:
     def collect_in_job(self) -> bool:
         """Has the job run one collection on a thread of its own. Returns whether it did."""
         if not self.can_pause:
-            return main_thread.collect(self._sleep)
+            return main_thread.call(gc.collect, self._sleep)
         self.collects = True
         try:
             return self._run_until(self.loop.count + 1, math.inf)
