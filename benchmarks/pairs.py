@@ -1,4 +1,4 @@
-"""Timing a command alone, or two at once on a core each, so that both meet the same machine."""
+"""Timing a command alone, or two at once, so that both meet the same machine."""
 
 import os
 import subprocess
@@ -71,3 +71,26 @@ def side_by_side(first, second, *, swap):
     pinned = [["taskset", "-c", cores[0], *first], ["taskset", "-c", cores[1], *second]]
     with ThreadPoolExecutor(2) as pool:
         return list(pool.map(alone, pinned))
+
+
+def on_one_core(first, second, count):
+    """That many pairs, two at a time. The two commands of a pair take turns on one core.
+
+    A core's speed changes by a tenth from second to second, and differs from the next core's. Only
+    commands that share one have processor times that can be compared to a hundredth.
+    """
+
+    def pair(core, turn):
+        order = -1 if turn % 2 else 1
+        pinned = [["taskset", "-c", core, *command] for command in (first, second)]
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(alone, pinned[::order]))[::order]
+
+    cores = sorted(os.sched_getaffinity(0))[:2]
+
+    def share(place):
+        turns = range(len(range(place, count, len(cores))))
+        return [pair(cores[place], place + turn) for turn in turns]
+
+    with ThreadPoolExecutor(len(cores)) as pool:
+        return [done for some in pool.map(share, range(len(cores))) for done in some]

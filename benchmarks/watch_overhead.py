@@ -2,11 +2,12 @@
 
 usage: watch_overhead.py [--pairs N] [start] [clean] [leak] [pauses]. The default is every part.
 
-The two jobs of a pair run at once on a core each, and swap cores from pair to pair. So both
-meet the same machine, and memwatch's own process takes its time from the job's core.
+The two jobs of a pair share one core, with memwatch's own process. Each then lasts twice as long,
+so the work that memwatch does by the clock counts twice.
 """
 
 import argparse
+import itertools
 import math
 import os
 import re
@@ -15,36 +16,37 @@ import sys
 import tempfile
 
 from harness import HERE, MEMWATCH, print_table
-from pairs import alone, side_by_side
+from pairs import alone, on_one_core
 
 CONVNET, CALLS = HERE / "programs" / "train_convnet.py", HERE / "programs" / "steady_calls.py"
 PLAIN, WATCHED = [sys.executable], [*MEMWATCH, "watch"]
 
 
 def convnet_for(seconds):
-    few, many = side_by_side(
-        *([*PLAIN, CONVNET, "--keep-last", "--epochs", n] for n in (2, 22)), swap=False
+    """The job that takes so long when it has the machine to itself."""
+    few, many = (alone([*PLAIN, CONVNET, "--keep-last", "--epochs", n]).seconds for n in (2, 62))
+    return [CONVNET, "--epochs", 2 + math.ceil(60 * (seconds - few) / (many - few))]
+
+
+def median_and_interval(values):
+    """The interval is that of the sign test, at 95%. With under six values it is their range."""
+    values, count = sorted(values), len(values)
+    chances = itertools.accumulate(math.comb(count, k) / 2**count for k in range(count))
+    outer = max(0, sum(chance <= 0.025 for chance in chances) - 1)
+    return (
+        f"{statistics.median(values):.3f} times ({values[outer]:.3f} to {values[-1 - outer]:.3f})"
     )
-    epochs = 2 + math.ceil(20 * (seconds - few.seconds) / (many.seconds - few.seconds))
-    return [CONVNET, "--epochs", epochs]
 
 
-def ratio_rows(label, job, count, expected, target):
-    pairs = [
-        side_by_side([*PLAIN, *job], [*WATCHED, *job], swap=bool(turn % 2)) for turn in range(count)
-    ]
-    right = sum(expected in watched.output for _, watched in pairs)
-    for kind, field in (("wall", "seconds"), ("processor", "processor_seconds")):
-        times = [[getattr(done, field) for done in pair] for pair in pairs]
-        ratios = sorted(watched / plain for plain, watched in times)
-        plain = statistics.median(plain for plain, _ in times)
-        ratio = f"{statistics.median(ratios):.3f} times ({ratios[0]:.3f} to {ratios[-1]:.3f})"
-        yield [
-            f"{label} ({right} of {count} runs said so), {kind} time",
-            f"{plain:.0f} s",
-            ratio,
-            target,
-        ]
+def ratio_rows(label, job, seconds, count, expected, target):
+    pairs = on_one_core([*PLAIN, *job], [*WATCHED, *job], count)
+    label += f" ({sum(expected in watched.output for _, watched in pairs)} of {count} runs said so)"
+    # The job that ends later has the core to itself for the difference.
+    later = [1 + (watched.seconds - plain.seconds) / seconds for plain, watched in pairs]
+    yield [f"{label}, wall time", f"{seconds} s", median_and_interval(later), target]
+    used = [watched.processor_seconds / plain.processor_seconds for plain, watched in pairs]
+    usual = statistics.median(plain.processor_seconds for plain, _ in pairs)
+    yield [f"{label}, processor time", f"{usual:.0f} s", median_and_interval(used), target]
 
 
 def start(pairs):
@@ -67,11 +69,12 @@ def start(pairs):
 
 def clean(pairs):
     job = [*convnet_for(30), "--keep-last"]
-    return ratio_rows("no leak", job, pairs or 6, "memwatch: clean", "1.03")
+    return ratio_rows("no leak", job, 30, pairs or 20, "memwatch: clean", "1.03")
 
 
 def leak(pairs):
-    return ratio_rows("a leak that is explained", convnet_for(120), pairs or 2, "held by", "1.10")
+    job = convnet_for(120)
+    return ratio_rows("a leak that is explained", job, 120, pairs or 6, "held by", "1.10")
 
 
 def pauses(_):
@@ -94,7 +97,7 @@ def main():
             for row in part(options.pairs):
                 print(row, file=sys.stderr)
                 rows.append(row)
-    print_table(["", "plain", "watched (range)", "target"], rows)
+    print_table(["", "plain", "watched (95% interval)", "target"], rows)
 
 
 if __name__ == "__main__":

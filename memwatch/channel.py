@@ -61,6 +61,10 @@ class Channel:
         if len(self._unsent) > _MOST_UNSENT_BYTES:
             raise ConnectionError("the other side has stopped reading")
 
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unsent)
+
     def has_message(self, timeout: float | None) -> bool:
         """Waits for a whole message, but for no longer than the timeout."""
         deadline = None if timeout is None else time.monotonic() + timeout

@@ -17,7 +17,8 @@ def test_the_workflow_in_the_docs_passes_actionlint(project, repository, needed)
 
 def test_the_reference_names_every_flag(repository):
     reference = (repository / "docs" / "commands.md").read_text()
-    options = [
-        p for c in memwatch.commands.values() for p in c.params if isinstance(p, click.Option)
-    ]
+    context = click.Context(memwatch)
+    commands = [memwatch.get_command(context, name) for name in memwatch.list_commands(context)]
+    options = [p for c in commands for p in c.params if isinstance(p, click.Option)]
+    assert options
     assert [option.opts[0] for option in options if f"`{option.opts[0]}" not in reference] == []

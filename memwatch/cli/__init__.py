@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import gc
+import importlib
 import io
 import os
 import signal
@@ -13,15 +14,6 @@ from typing import NoReturn
 import click
 
 from memwatch.cli.address_space import load_numpy_if_limited
-from memwatch.cli.bisect_command import bisect_command
-from memwatch.cli.diagnose_command import diagnose_command
-from memwatch.cli.fix_command import fix_command
-from memwatch.cli.list_command import list_command
-from memwatch.cli.run_command import run_command
-from memwatch.cli.saved_commands import compare_command, merge_command, report_command
-from memwatch.cli.soak_command import soak_command
-from memwatch.cli.status_command import status_command
-from memwatch.cli.watch_command import watch_command
 from memwatch.errors import MemwatchError
 from memwatch.reports.text import one_line
 from memwatch.version import __version__
@@ -31,22 +23,29 @@ _EXITS_WITHOUT_AN_ANSWER = (2, 3, 4)
 _EXIT_GIT_SKIP = 125
 _OBJECTS_PER_COLLECTION = 20_000
 """At Python's default of 700, collections take a tenth of the time of the imports."""
+_COMMAND_MODULES = {
+    **{n: f"{n}_command" for n in ("run", "watch", "fix", "status", "soak", "bisect", "list")},
+    "diagnose": "diagnose_command",
+    **dict.fromkeys(("compare", "merge", "report"), "saved_commands"),
+}
+
+
+class _Commands(click.Group):
+    """It imports only the command that is asked for, so that a watched job starts sooner."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_COMMAND_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # click suggests the nearest of the commands that have been added.
+        for name in [cmd_name] if cmd_name in _COMMAND_MODULES else _COMMAND_MODULES:
+            module = importlib.import_module(f"memwatch.cli.{_COMMAND_MODULES[name]}")
+            self.add_command(getattr(module, f"{name}_command"))
+        return super().get_command(ctx, cmd_name)
 
 
 @click.group(
-    commands=[
-        run_command,
-        watch_command,
-        fix_command,
-        status_command,
-        soak_command,
-        bisect_command,
-        list_command,
-        diagnose_command,
-        compare_command,
-        merge_command,
-        report_command,
-    ],
+    cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="memwatch", message="%(prog)s %(version)s")

@@ -42,6 +42,9 @@ record_option = click.option(
     metavar="FILE",
     help="Write each sample to FILE at once, so that a kill loses none.",
 )
+keys_option = click.option(
+    "--keys/--no-keys", default=None, help="Show a few keys of a dict that grows.  [default: on]"
+)
 explain_option = click.option(
     "--explain/--no-explain", default=None, help="Trace a leak to its line.  [default: on]"
 )

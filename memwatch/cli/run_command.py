@@ -10,10 +10,6 @@ from memwatch.cli.fix_command import mention_fix
 from memwatch.cli.parameters import PATH, SECONDS, SIZE
 from memwatch.model.options import Preset
 
-keys_option = click.option(
-    "--keys/--no-keys", default=None, help="Show a few keys of a dict that grows.  [default: on]"
-)
-
 
 @click.command("run")
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
@@ -41,7 +37,7 @@ keys_option = click.option(
     default=None,
     help="Explain every leak, or none. By default, --all leaves out the expected ones.",
 )
-@keys_option
+@outputs.keys_option
 @click.option(
     "--clear-session/--no-clear-session",
     default=None,

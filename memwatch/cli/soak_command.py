@@ -7,7 +7,6 @@ import click
 
 from memwatch.cli import outputs
 from memwatch.cli.parameters import SECONDS, SIZE
-from memwatch.cli.run_command import keys_option
 from memwatch.model import Strategy
 
 _OPTIONS = ("tolerance", "strict", "allow_known", "limit", "explain", "keys", "record", "timeout")
@@ -49,7 +48,7 @@ _COUNT = click.IntRange(min=1)
 @outputs.allow_known_option
 @outputs.limit_option
 @outputs.explain_option
-@keys_option
+@outputs.keys_option
 @outputs.record_option
 @outputs.json_option
 @outputs.report_option

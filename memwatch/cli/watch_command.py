@@ -13,11 +13,9 @@ import click
 from memwatch.cli import outputs
 from memwatch.cli.fix_command import mention_fix
 from memwatch.cli.parameters import PATH, SECONDS
-from memwatch.cli.run_command import keys_option
 from memwatch.errors import MemwatchError
 from memwatch.model.options import DEFAULT_JOB_TOLERANCE, Options
 from memwatch.reports.text import one_line
-from memwatch.targets.resolving import existing_file
 
 if TYPE_CHECKING:
     from memwatch.gate.comparison import Gate
@@ -89,7 +87,7 @@ class _WatchCommand(click.Command):
 )
 @outputs.python_option
 @outputs.explain_option
-@keys_option
+@outputs.keys_option
 @outputs.peak_option
 @outputs.record_option
 @click.option(
@@ -232,6 +230,8 @@ def _check_script(script: str, is_module: bool, *, is_our_python: bool) -> None:
     elif not os.path.exists(script) and shutil.which(script):
         raise MemwatchError(f"{script} is not a script; give the script alone, or put -- before it")
     elif not os.path.exists(script):
+        from memwatch.targets.resolving import existing_file
+
         existing_file(script)
     elif not os.access(script, os.R_OK):
         raise MemwatchError(f"cannot read {script}; check its permissions")

@@ -43,7 +43,8 @@ def follow_agents(listener: Listener, job: JobProcess, tree: ProcessTree, handle
         try:
             # A channel closes just before its process has ended, and nothing else would wake us.
             while job.runs_after(_EXIT_SECONDS if agents.have_all_left else 0):
-                agents.read(_POLL_SECONDS)
+                rest = 0 if agents.have_all_left or agents.have_unsent else tree.seconds_to_rest()
+                agents.read(max(_POLL_SECONDS, rest))
                 tree.tick()
             agents.read(0)
             tree.finish()
@@ -66,6 +67,10 @@ class _Agents:
     @property
     def have_all_left(self) -> bool:
         return not self._connections
+
+    @property
+    def have_unsent(self) -> bool:
+        return any(connection.channel.has_unsent for connection in self._connections.values())
 
     def read(self, timeout: float) -> None:
         """Older connections come first, so a worker has ended before its successor starts."""

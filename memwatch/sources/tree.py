@@ -176,6 +176,12 @@ class ProcessTree:
             if program.outside and not program.outside.tick_alone(self._children[pid], self.room):
                 self.agent_left(number)
 
+    def seconds_to_rest(self) -> float:
+        """Until the next `tick` is needed. The channel of a job's only process shows its end."""
+        pids = [(each.started.pid, each.outside) for each in self._programs.values()]
+        is_alone = pids == [(self._pid, None)] and not self._stopper
+        return self._next_scan - time.monotonic() if is_alone else 0.0
+
     def finish(self) -> None:
         """The first process has ended."""
         if self._stopper:

@@ -21,6 +21,7 @@ def test_list_shows_descriptions_and_marks(project):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
+        ("wtach", "Did you mean 'watch'"),
         ("run", "nothing to run"),
         ("run basic.Constnt", "did you mean basic.Constant"),
         ("run --all --epochs 0", "at least 3"),
