@@ -31,10 +31,11 @@ def fill_gaps(down_to: int) -> None:
     for _ in range(_MOST_BATCHES):
         if left < down_to + _BLOCKS_AT_ONCE // 2:
             return
-        # This sorts the free blocks by size. Otherwise glibc goes on cutting the last that it cut.
-        library.free(library.malloc(_UNCACHED_BLOCK))
+        # Without a large request, glibc would go on cutting the last block that it has cut.
+        large = library.malloc(_UNCACHED_BLOCK)
         for _ in range(_BLOCKS_AT_ONCE):
             library.malloc(_SMALLEST_BLOCK)
+        library.free(large)
         before, left = left, count_gaps() or 0
         if before - left < _FEWEST_CLOSED:
             return

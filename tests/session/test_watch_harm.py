@@ -88,7 +88,7 @@ LEAKING = {
     """,
     "free blocks": """
         import ctypes, time
-        from leaking import turns
+        from leaking import kept, turns
 
         class Mallinfo(ctypes.Structure):
             _fields_ = [("counts", ctypes.c_size_t * 10)]
@@ -113,6 +113,7 @@ LEAKING = {
         for _ in range(50):  # the tracing ends a moment after the warning
             if free_blocks() < before + 3000:
                 break
+            kept.append(bytes(500_000))
             time.sleep(0.1)
         print(free_blocks() < before + 3000)
     """,
