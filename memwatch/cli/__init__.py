@@ -21,7 +21,7 @@ from memwatch.version import __version__
 _EXIT_USAGE, _EXIT_FAILED = 2, 3
 _EXITS_WITHOUT_AN_ANSWER = (2, 3, 4)
 _EXIT_GIT_SKIP = 125
-_OBJECTS_PER_COLLECTION = 20_000
+_OBJECTS_PER_COLLECTION = 100_000
 """At Python's default of 700, collections take a tenth of the time of the imports."""
 _COMMAND_MODULES = {
     **{n: f"{n}_command" for n in ("run", "watch", "fix", "status", "soak", "bisect", "list")},

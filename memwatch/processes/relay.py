@@ -48,6 +48,7 @@ class Relay:
         try:
             with self._witness:
                 yield
+                self._witness.kill()  # Python's own way out takes longer
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
