@@ -7,7 +7,6 @@ so the work that memwatch does by the clock counts twice.
 """
 
 import argparse
-import itertools
 import math
 import os
 import re
@@ -17,6 +16,7 @@ import tempfile
 
 from harness import HERE, MEMWATCH, print_table
 from pairs import alone, on_one_core
+from scipy.stats import binom
 
 CONVNET, CALLS = HERE / "programs" / "train_convnet.py", HERE / "programs" / "steady_calls.py"
 PLAIN, WATCHED = [sys.executable], [*MEMWATCH, "watch"]
@@ -30,9 +30,8 @@ def convnet_for(seconds):
 
 def median_and_interval(values):
     """The interval is that of the sign test, at 95%. With under six values it is their range."""
-    values, count = sorted(values), len(values)
-    chances = itertools.accumulate(math.comb(count, k) / 2**count for k in range(count))
-    outer = max(0, sum(chance <= 0.025 for chance in chances) - 1)
+    values = sorted(values)
+    outer = max(0, int(binom.ppf(0.025, len(values), 0.5)) - 1)
     return (
         f"{statistics.median(values):.3f} times ({values[outer]:.3f} to {values[-1 - outer]:.3f})"
     )
