@@ -34,6 +34,7 @@ class Allocator(Protocol):
         return self.read().live
 
 
+@functools.cache  # each handle makes a class, which would become garbage in the job
 def c_library() -> ctypes.CDLL:
     """The process's global symbols, with prototypes that users' own handles do not share."""
     # These calls keep the GIL. Getting it back from a busy thread would take 5 ms each time.
