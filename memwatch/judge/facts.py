@@ -114,7 +114,8 @@ class Facts:
         trend = self.trends[self.memory]
         # Once the collector has freed that much, the samples themselves show how much is garbage.
         # A rate that they do not bear out, because the collection left nothing, still includes it.
-        is_kept = trend.gained > self.fitted_gain(self.memory) / 4
+        # While a tracer runs, what is left may be its tables.
+        is_kept = trend.gained > self.fitted_gain(self.memory) / 4 and not trend.fit.is_traced[-1]
         collected = trend.fit.largest_flush if self.leaking and is_kept else 0
         return [
             cap

@@ -10,7 +10,7 @@ from memwatch.judge.fit import fit_signal
 from memwatch.judge.jumps import without_spikes
 from memwatch.judge.pools import pool_wander, with_lower_edge
 from memwatch.judge.rate import Values, fit_rate
-from memwatch.judge.thresholds import KIB, MIB, ORDINARY_GAIN
+from memwatch.judge.thresholds import KIB, MIB, ORDINARY_GAIN, SAME_RATE
 from memwatch.judge.trend import Trend, find_trend
 from memwatch.model import FEWEST_EPOCHS, SIGNALS, Instrument, Sample, SignalName
 
@@ -80,10 +80,15 @@ def _without_the_tracers(x: Values, y: Values, tracing: Values) -> NDArray[np.bo
         earlier = np.flatnonzero(kept[: traced[0]])
         if len(earlier) <= FEWEST_EPOCHS:
             continue
-        middle, before = earlier[len(earlier) // 2], earlier[-1]
-        after = min(traced[-1] + 1, len(x) - 1)
+        recent, after = earlier[len(earlier) // 2 :], min(traced[-1] + 1, len(x) - 1)
+        middle, before = recent[0], recent[-1]
+        since = traced[len(traced) // 2 :]
         slope = max(0, (y[before] - y[middle]) / (x[before] - x[middle]))
-        kept[traced] = y[after] - y[before] < slope * (x[after] - x[before]) / 2
+        # The fit takes a single fall for a release, and goes on at the pace between the samples.
+        pace = np.quantile(np.diff(y[recent]) / np.diff(x[recent]), 1 / 2, method="higher")
+        has_stopped = y[after] - y[before] < slope * (x[after] - x[before]) / 2
+        falls_again = (y[since] - y[before] < pace * (x[since] - x[before]) / 2).any()
+        kept[traced] = has_stopped or (pace > SAME_RATE * slope and falls_again)
     return kept
 
 

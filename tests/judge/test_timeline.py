@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from memwatch.judge.conclusion import conclude
-from memwatch.model import Cap, Diagnosis, Holder, Leak, Site
+from memwatch.model import GARBAGE, Cap, Diagnosis, Holder, Leak, Site
 from memwatch.model.events import Capped, Explained, LoopStarted, Noted, Sampled
 from memwatch.session.opening import open_run
 
@@ -210,6 +210,18 @@ def test_a_leak_keeps_its_rate_and_its_line_wherever_the_job_ends_around_tracing
         result = conclude(job.journal, job.options)
         assert (result.verdict, result.diagnosis.sites[0].line) == ("leak", 17)
         assert result.bytes_per_iteration == pytest.approx(500 * KB, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_garbage_that_was_collected_once_before_tracing_and_again_within_it_is_no_leak(seed):
+    """The heap and the weighed third of its garbage are a real job's, with noise and scaled up."""
+    measured = "0 0 32 65 109 143 16 73 37 81 115 148 202 54 74 128 173 207 249"
+    rng, job = random.Random(seed), made.Job()
+    heap = [400 * KB * (int(size) + rng.uniform(-2, 2)) for size in measured.split()]
+    job.loop("second", range(7), heap.__getitem__, ends=False)
+    job.add(Capped(0, 7, [Cap("garbage", GARBAGE, 38, 9000, 12.7, 403 * KB, weighed=False)]))
+    go_on(job, range(7, len(heap)), heap.__getitem__, tracing=1)
+    assert job.result().verdict != "leak"
 
 
 def test_growth_that_stopped_while_it_was_traced_is_no_leak(job):
