@@ -6,12 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from memwatch.judge.facts import Facts
-from memwatch.model import GARBAGE, SIGNALS, Sample
+from memwatch.judge.thresholds import SAME_RATE
+from memwatch.model import FEWEST_EPOCHS, GARBAGE, SIGNALS, Sample
 
 Prefix = Callable[[Sequence[Sample]], Facts]
 """Gives the facts about the first samples of the loop."""
 
 _EXIT_SHARE = 1 / 20
+_LEAST_FLUSH_SHARE = 1 / 6
+"""An earlier fall that is smaller than this share of the last one may be noise."""
 _WORK_SECONDS, _WORK_PROCESSOR_SHARE = 5.0, 0.2
 """A short level counts as work if it lasts this long and uses this share of a processor."""
 LOADING_LEVEL_SHARE = 1 / 3
@@ -28,7 +31,8 @@ def up_to_the_exit(samples: Sequence[Sample], prefix: Prefix) -> Facts:
     moves = sorted(abs(after.live - before.live) for before, after in itertools.pairwise(samples))
     if moves and samples[peak].live - samples[-1].live > 8 * moves[len(moves) // 2]:
         before = prefix(samples[: peak + 1])
-        if before.leaking and not any(cap.kind == GARBAGE for cap in before.known_caps):
+        is_garbage = any(cap.kind == GARBAGE for cap in before.known_caps)
+        if before.leaking and not (is_garbage or _is_another_flush(samples, peak, "live")):
             return before
     return prefix(samples)
 
@@ -48,6 +52,7 @@ def up_to_the_end_of_work(whole: Facts, prefix: Prefix) -> Facts:
         after = values[end:]
         floors = itertools.accumulate(after, min)
         is_flushed = max(map(operator.sub, after, floors)) > gain / 4
+        is_flushed = is_flushed or _is_another_flush(samples, end, signal)
         if gain <= whole.trends[signal].resolution or len(after) == 1 or is_flushed:
             continue
         growth, was_freed = prefix(samples[: end + 1]), min(after) - level < gain / 2
@@ -62,6 +67,21 @@ def up_to_the_end_of_work(whole: Facts, prefix: Prefix) -> Facts:
         if signal in whole.unsettled:
             return replace(whole, is_followed_by_work=True)
     return whole
+
+
+def _is_another_flush(samples: Sequence[Sample], peak: int, field: str) -> bool:
+    """Whether the same growth was given back whole before this peak, and is again after it."""
+    x, y = [s.iteration for s in samples], [getattr(s, field) or 0 for s in samples]
+    fall = min(range(1, peak), key=lambda at: y[at] - y[at - 1], default=0)
+    if fall < FEWEST_EPOCHS:
+        return False
+    first, second = y[fall - 1] - y[0], y[peak] - y[fall]
+    paces = first / (x[fall - 1] - x[0]), second / (x[peak] - x[fall])
+    left = abs(y[fall] - min(y[:fall])), min(y[peak:]) - y[fall]
+    # A fall lies between two samples, so some of the next growth comes with it.
+    is_given_back = left[0] < first / 3 and left[1] < second / 3
+    is_alike = 0 < max(paces) < SAME_RATE * min(paces) and first > _LEAST_FLUSH_SHARE * second
+    return is_given_back and is_alike
 
 
 def _is_followed_by_work(start: Sample, end: Sample, last: Sample, was_freed: bool) -> bool:

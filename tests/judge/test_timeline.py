@@ -224,6 +224,22 @@ def test_garbage_that_was_collected_once_before_tracing_and_again_within_it_is_n
     assert job.result().verdict != "leak"
 
 
+@pytest.mark.parametrize("first", [4, 5, 6])
+@pytest.mark.parametrize("second", [12, 14])
+@pytest.mark.parametrize("after", [1, 2, 3])
+@pytest.mark.parametrize("kept", [0, 0.6])
+def test_a_second_flush_just_before_the_end_is_not_the_jobs_exit(job, first, second, after, kept):
+    """Garbage in a new process is first collected early. What a flush leaves is still a leak."""
+
+    def heap(at):
+        flushed = max(flush for flush in (0, first + 0.5, first + second + 0.5) if flush <= at)
+        is_over = kept and flushed > second
+        return 0 if is_over else 5 * MB * (at - (1 - kept) * flushed)
+
+    job.loop("second", range(first + second + after + 1), heap)
+    assert (job.result().verdict == "leak") == bool(kept)
+
+
 def test_growth_that_stopped_while_it_was_traced_is_no_leak(job):
     job.loop("task", range(0, 61, 3), lambda task: MB * task, ends=False)
     go_on(job, range(64, 110, 4), lambda _: 63 * MB, tracing=1)
