@@ -24,10 +24,9 @@ _EXIT_GIT_SKIP = 125
 _OBJECTS_PER_COLLECTION = 100_000
 """At Python's default of 700, collections take a tenth of the time of the imports."""
 _COMMAND_MODULES = {
-    **{n: f"{n}_command" for n in ("run", "watch", "fix", "status", "soak", "bisect", "list")},
-    "diagnose": "diagnose_command",
-    **dict.fromkeys(("compare", "merge", "report"), "saved_commands"),
-}
+    name: f"{name}_command"
+    for name in ("run", "watch", "fix", "status", "soak", "bisect", "list", "diagnose")
+} | dict.fromkeys(("compare", "merge", "report"), "saved_commands")
 
 
 class _Commands(click.Group):

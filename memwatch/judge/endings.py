@@ -52,8 +52,9 @@ def up_to_the_end_of_work(whole: Facts, prefix: Prefix) -> Facts:
         after = values[end:]
         floors = itertools.accumulate(after, min)
         is_flushed = max(map(operator.sub, after, floors)) > gain / 4
-        is_flushed = is_flushed or _is_another_flush(samples, end, signal)
-        if gain <= whole.trends[signal].resolution or len(after) == 1 or is_flushed:
+        if gain <= whole.trends[signal].resolution or len(after) == 1:
+            continue
+        if is_flushed or _is_another_flush(samples, end, signal):
             continue
         growth, was_freed = prefix(samples[: end + 1]), min(after) - level < gain / 2
         # Garbage is weighed in bytes. What else it held shows only when the collector frees it.

@@ -6,6 +6,7 @@ nearly every `malloc` misses the processor's cache, and a Keras job stays about 
 """
 
 import contextlib
+import functools
 import sys
 
 from memwatch.probes.allocators import Glibc, c_library
@@ -17,12 +18,18 @@ _FEWEST_CLOSED = 100
 """A batch that closes fewer gaps has come to the large ones, which do no harm."""
 
 
-def count_gaps() -> int | None:
-    """The free blocks of all arenas. It is None where tracing leaves no gaps."""
+@functools.cache
+def _heap_with_gaps() -> Glibc | None:
     if sys.platform == "linux" and sys.version_info < (3, 12, 5):
         with contextlib.suppress(AttributeError):  # another C library
-            return Glibc(c_library()).free_blocks()
+            return Glibc(c_library())
     return None
+
+
+def count_gaps() -> int | None:
+    """The free blocks of all arenas. It is None where tracing leaves no gaps."""
+    heap = _heap_with_gaps()
+    return heap.free_blocks() if heap else None
 
 
 def fill_gaps(down_to: int) -> None:

@@ -1,6 +1,5 @@
 """Memory in TensorFlow's pools and pipelines, which no Python allocation shows."""
 
-import subprocess
 import sys
 
 import pytest
@@ -82,6 +81,6 @@ print(DataPipeline(batches).filling_cache("batches", advance, 1, live).bytes_per
 """
 
 
-def test_elements_that_a_pipeline_reads_ahead_do_not_add_to_the_size_of_one():
-    done = subprocess.run([sys.executable, "-c", READ_AHEAD], capture_output=True, text=True)
+def test_elements_that_a_pipeline_reads_ahead_do_not_add_to_the_size_of_one(project):
+    done = project.call(sys.executable, "-c", READ_AHEAD)
     assert done.stdout.strip() == "1000.0", done.stderr
